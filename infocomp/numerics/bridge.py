@@ -1,0 +1,188 @@
+"""Normalising constants by bridge sampling (Meng and Wong 1996) on a warped target (Meng and Schilling 2002).
+
+The proposal is fitted to one half of the draws and used with the other, both ways round, so that no draw is
+scored by a proposal that has seen it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from infocomp.numerics.gaussian import Gaussian, GaussianMixture
+from infocomp.numerics.montecarlo import ess, psis
+from infocomp.numerics.warps import Funnel, Marginal
+
+type LogDensity = Callable[[np.ndarray], np.ndarray]
+
+# Above this many dimensions a dense covariance costs more than it gains.
+DENSE_LIMIT = 600
+
+
+@dataclass(frozen=True)
+class Bridge:
+    """An estimate of ln Z with what is needed to judge it."""
+
+    log_z: float
+    mcse: float
+    # The share of draws, from 0 to 1, that could have come from either side.
+    overlap: float
+    # The proposal reached points of zero density, so the target has hard edges.
+    walls: bool = False
+    pareto_k: float = 0.0
+    halves_apart: float = 0.0
+
+    def doubts(self) -> list[str]:
+        """Why the estimate should not be trusted, if there is a reason."""
+        # Bridge terms are bounded, so a heavy tail matters only once few draws lie in the overlap.
+        if not self.mcse < 0.3 or self.overlap < 0.01 or (self.pareto_k > 0.7 and self.overlap < 0.05):
+            return [
+                f"The bridge proposal overlaps the posterior too little (overlap {self.overlap:.1%}, "
+                f"Pareto k {self.pareto_k:.2f}, error of ln Z {self.mcse:.2g})."
+            ]
+        if self.halves_apart > max(8 * self.mcse, 0.03):
+            return [f"The two halves of the draws give values of ln Z that are {self.halves_apart:.2g} nats apart."]
+        return []
+
+
+def solve(at_target: np.ndarray, at_proposal: np.ndarray, chains: int, proposal_chains: int = 0) -> Bridge:
+    """The optimal bridge, from ln(target/proposal) at draws of each. With 0 chains the draws are independent."""
+
+    def size(values: np.ndarray, chains: int) -> float:
+        return min(ess(values, chains), 1.5 * values.size) if chains else values.size
+
+    both = np.r_[at_target, at_proposal]
+    both = both[np.isfinite(both)]
+    if not (at_proposal > -np.inf).any() or not (at_target < np.inf).any():
+        return Bridge(np.nan, np.inf, 0.0)
+    offset = np.log(size(expit(at_target - np.median(both)), chains) / at_proposal.size)
+
+    def terms(log_z: float) -> tuple[np.ndarray, np.ndarray]:
+        return expit(log_z - at_target - offset), expit(at_proposal + offset - log_z)
+
+    def imbalance(log_z: float) -> float:
+        ours, theirs = terms(log_z)
+        return ours.mean() * np.exp(offset) - theirs.mean()
+
+    log_z = brentq(imbalance, both.min() - 40, both.max() + 40, xtol=1e-10, maxiter=2000)
+    ours, theirs = terms(log_z)
+    if not (ours.mean() > 1e-100 and theirs.mean() > 1e-100):
+        return Bridge(log_z, np.inf, 0.0)
+    variance = sum(t.var() / t.mean() ** 2 / size(t, c) for t, c in ((ours, chains), (theirs, proposal_chains)))
+    overlap = float(ours.mean() + theirs.mean())
+    # Rare draws may be missing from a sample altogether, which its variance cannot show.
+    floor = min(1.0, float(np.std(np.clip(at_target - log_z, -1, 1)))) / at_proposal.size
+    k = psis(np.log(theirs + 1e-300))[1] if overlap < 0.05 else 0.0
+    walls = bool(np.isneginf(at_proposal).any())
+    return Bridge(float(log_z), float(np.sqrt(variance) + floor + 1e-9), overlap, walls, k)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A Gaussian, or a mixture of them, behind a chain of warps."""
+
+    base: Gaussian | GaussianMixture
+    warps: tuple[Marginal | Funnel, ...] = ()
+
+    def _forward(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        log_det = np.zeros(len(x))
+        for warp in self.warps:
+            x, step, _ = warp.forward(x, None)
+            log_det += step
+        return x, log_det
+
+    def _warped_target(self, z: np.ndarray, log_density: LogDensity) -> np.ndarray:
+        log_det = np.zeros(len(z))
+        for warp in reversed(self.warps):
+            z, step = warp.backward(z)
+            log_det += step
+        return np.nan_to_num(log_density(z) - log_det, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+
+    def _log_ratio(self, z: np.ndarray, value: np.ndarray, log_density: LogDensity) -> np.ndarray:
+        if isinstance(self.base, Gaussian):
+            # Averaging the target with its mirror image keeps its integral and removes its skew.
+            value = np.logaddexp(value, self._warped_target(2 * self.base.mean - z, log_density)) - np.log(2)
+        return value - self.base.log_density(z)
+
+    def misfit(self, x: np.ndarray, value: np.ndarray) -> float:
+        """Minus the mean log density of draws of the target, up to a constant: lower is better."""
+        z, log_det = self._forward(x)
+        return float(np.nan_to_num(np.mean(value - log_det - self.base.log_density(z)), nan=np.inf))
+
+    def bridge(
+        self, x: np.ndarray, value: np.ndarray, chains: int, log_density: LogDensity, rng: np.random.Generator
+    ) -> Bridge:
+        """Estimate ln Z from draws `x` of the target, whose log density there is `value`."""
+        z, log_det = self._forward(x)
+        fresh = self.base.sample(len(x), rng)
+        at_fresh = self._warped_target(fresh, log_density)
+        at_target = self._log_ratio(z, value - log_det, log_density)
+        estimate = solve(at_target, self._log_ratio(fresh, at_fresh, log_density), chains)
+        return replace(estimate, walls=bool(np.isneginf(at_fresh).any()))
+
+
+def _best_gaussian(x: np.ndarray, score: np.ndarray | None, check: np.ndarray) -> Gaussian:
+    n, d = x.shape
+    options = [Gaussian.fit(x, dense=n > d * d)]
+    if d <= DENSE_LIMIT:
+        options += [Gaussian.fit(x, score, shrink=s) for s in ([1e-6] if n > 20 * d else [1e-6, d / n, 5 * d / n])]
+    if n < 20 * d:
+        options.append(Gaussian.fit(x, score, dense=False))
+    return max(options, key=lambda option: np.nan_to_num(option.log_density(check).mean(), nan=-np.inf))
+
+
+def warped_proposal(x: np.ndarray, score: np.ndarray | None, check: np.ndarray, value: np.ndarray) -> Proposal:
+    """Add warps for as long as they help on the draws `check`, whose log density is `value`."""
+    best = Proposal(_best_gaussian(x, score, check))
+    warped_check, misses = check, 0
+    for kind in (Funnel, Marginal, Funnel, Funnel, Marginal):
+        if misses == 2 or (not best.warps and np.std(value - best.base.log_density(check)) < 0.7):
+            break
+        warp = kind.fit(x, score)
+        z, _, slope = warp.forward(x, score)
+        z_check = warp.forward(warped_check, None)[0]
+        misses += 1
+        if np.isfinite(z).all() and np.isfinite(z_check).all():
+            trial = Proposal(_best_gaussian(z, slope, z_check), (*best.warps, warp))
+            if trial.misfit(check, value) < best.misfit(check, value) - 0.03:
+                best, x, score, warped_check, misses = trial, z, slope, z_check, 0
+    return best
+
+
+def halves(size: int, chains: int) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the first and second half of every chain."""
+    index = np.arange(size).reshape(chains, -1)
+    return index[:, : index.shape[1] // 2].ravel(), index[:, index.shape[1] // 2 :].ravel()
+
+
+def bridge_sampling(
+    x: np.ndarray,
+    value: np.ndarray,
+    score: np.ndarray | None,
+    chains: int,
+    log_density: LogDensity,
+    rng: np.random.Generator,
+    mixtures: list[GaussianMixture] | None = None,
+) -> Bridge:
+    """Estimate ln ∫ exp(log_density) from its draws. `mixtures` are proposals already fitted to each half."""
+    parts = halves(len(x), chains)
+    estimates = []
+    with np.errstate(all="ignore"):
+        for side, (train, test) in enumerate((parts, parts[::-1])):
+            options = [warped_proposal(x[train], None if score is None else score[train], x[test], value[test])]
+            if mixtures:
+                options.append(Proposal(mixtures[side]))
+            proposal = min(options, key=lambda option: option.misfit(x[test], value[test]))
+            estimates.append(proposal.bridge(x[test], value[test], chains, log_density, rng))
+    a, b = estimates
+    return Bridge(
+        (a.log_z + b.log_z) / 2,
+        # Each half fits the other's proposal, which correlates their errors; ½ is assumed.
+        float(np.sqrt(a.mcse**2 + b.mcse**2 + a.mcse * b.mcse) / 2),
+        min(a.overlap, b.overlap),
+        a.walls or b.walls,
+        max(a.pareto_k, b.pareto_k),
+        abs(a.log_z - b.log_z),
+    )

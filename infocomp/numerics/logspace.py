@@ -1,0 +1,65 @@
+"""Weights held as logarithms, with the convention 0·∞ = 0."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+
+def logsumexp(a: np.ndarray, axis: int | None = None, keepdims: bool = False) -> Any:
+    """SciPy's function of this name without its input handling, which costs more than the sum here."""
+    top = np.max(a, axis=axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0.0)
+    with np.errstate(divide="ignore", over="ignore"):
+        total = np.log(np.sum(np.exp(a - top), axis=axis, keepdims=True)) + top
+    return total if keepdims else np.squeeze(total, axis=axis)[()]
+
+
+def normalised(log_weights: np.ndarray, axis: int | None = None) -> np.ndarray:
+    """Log weights that sum to one."""
+    # Removing the maximum first keeps the sum at one however large the weights are.
+    shifted = log_weights - np.max(log_weights, axis=axis, keepdims=True)
+    return shifted - logsumexp(shifted, axis, keepdims=True)
+
+
+def log(values: Any) -> Any:
+    """ln, with ln 0 = −∞ and no warning."""
+    with np.errstate(divide="ignore"):
+        return np.log(values)
+
+
+def times(weights: Any, values: Any) -> np.ndarray:
+    """weights × values, where a weight of 0 gives 0 whatever the value."""
+    return np.where(np.asarray(weights) == 0, 0.0, values) * weights
+
+
+def effective_size(log_weights: np.ndarray, axis: int | None = None) -> Any:
+    """Kish's effective sample size."""
+    return 1 / np.exp(2 * normalised(log_weights, axis)).sum(axis=axis)
+
+
+def resample(log_weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Systematic resampling: ascending indices, each about as often as its weight asks."""
+    cumulative = np.cumsum(np.exp(log_weights - log_weights.max()))
+    return np.searchsorted(cumulative, (np.arange(size) + rng.random()) / size * cumulative[-1], side="right")
+
+
+def choose(log_weights: np.ndarray, size: Any, rng: np.random.Generator) -> np.ndarray:
+    """Independent indices."""
+    return rng.choice(len(log_weights), size=size, p=np.exp(normalised(log_weights)))
+
+
+def log_dirichlet(concentration: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The logarithms of Dirichlet draws along the last axis; they stay finite for tiny concentrations."""
+    return normalised(log_gamma(concentration, rng), axis=-1)
+
+
+def log_gamma(shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The logarithms of Gamma draws."""
+    return np.log(rng.gamma(shape + 1)) - rng.exponential(size=shape.shape) / shape
+
+
+def blocks(length: int, width: int, budget: int = 1 << 20) -> Iterator[slice]:
+    """Cut `length` rows of `width` numbers into slices of about `budget` numbers."""
+    step = max(1, budget // max(width, 1))
+    return (slice(i, min(i + step, length)) for i in range(0, length, step))

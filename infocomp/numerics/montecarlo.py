@@ -1,0 +1,58 @@
+"""Monte Carlo errors and convergence checks for draws that come in chains, on ArviZ's array functions."""
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from infocomp.numerics.logspace import normalised
+
+LEAST_DRAWS = 8
+
+
+def ess(values: np.ndarray, chains: int) -> float:
+    """The effective size for a mean of `values`, which hold one chain after another."""
+    series = values.reshape(chains, -1)
+    spread = np.ptp(series) if np.isfinite(series).all() else 0.0
+    if series.shape[1] < LEAST_DRAWS or spread == 0:
+        return float(values.size)
+    return float(array_stats.ess((series - series.mean()) / spread, method="mean"))
+
+
+def mcse(values: np.ndarray, chains: int) -> float:
+    """The standard error of the mean of `values`."""
+    return float(np.std(values, ddof=1) / np.sqrt(ess(values, chains))) if values.size > 1 else np.nan
+
+
+def rhat(values: np.ndarray, chains: int) -> np.ndarray:
+    """Split R-hat of each column, after squashing outliers so that heavy tails do not hide disagreement."""
+    draws = len(values) // chains
+    low, middle, high = np.quantile(values[:: max(1, len(values) // 500)], [0.25, 0.5, 0.75], axis=0)
+    squashed = np.arcsinh((values - middle) / np.where(high > low, high - low, 1.0))
+    halves = squashed.reshape(chains, draws, -1)[:, : draws // 2 * 2].reshape(2 * chains, draws // 2, -1)
+    # ArviZ loops over columns in Python, which would cost more than sampling a large model does.
+    within, between = halves.var(axis=1, ddof=1).mean(axis=0), halves.mean(axis=1).var(axis=0, ddof=1)
+    ratio = np.divide(between, within, out=np.where(between > 0, np.inf, 0.0), where=within > 0)
+    return np.sqrt(1 - 1 / (draws // 2) + ratio)
+
+
+def psis(log_ratios: np.ndarray, r_eff: float = 1.0) -> tuple[np.ndarray, float]:
+    """Pareto-smoothed, normalised log weights and the tail's shape k."""
+    if np.isposinf(log_ratios).any() or np.isnan(log_ratios).any():
+        return np.full(log_ratios.shape, -np.log(log_ratios.size)), np.inf
+    try:
+        with np.errstate(all="ignore"):
+            smoothed, k = array_stats.psislw(-log_ratios, r_eff=r_eff)
+    except ValueError:
+        smoothed, k = log_ratios, np.nan
+    if np.isnan(k):
+        # Ties leave no tail to fit. That is harmless unless a few draws hold nearly all the weight.
+        smoothed = normalised(log_ratios)
+        k = 0.0 if np.exp(2 * smoothed).sum() < max(0.02, 2 / log_ratios.size) else np.inf
+    return smoothed, float(k)
+
+
+def tail_shape(values: np.ndarray) -> float:
+    """Pareto k of the upper tail: the mean needs k < 1, and its standard error k < ½."""
+    if not np.isfinite(values).all():
+        return np.inf
+    excess = np.maximum(values - np.median(values), 0.0)
+    return psis(np.log(excess + excess.mean()))[1] if excess.any() else 0.0

@@ -1,0 +1,82 @@
+"""Climb a log density from many starting points at once, and measure its curvature at the top."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from infocomp.numerics.gaussian import Gaussian
+
+type ValueAndGradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", a, b)[:, None]
+
+
+def climb(
+    function: ValueAndGradient,
+    x: np.ndarray,
+    iterations: int,
+    tolerance: float,
+    done: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """L-BFGS on every row of `x` in lockstep, so that one batched call of `function` serves all of them.
+
+    A row stops once its next step promises less than `tolerance`, or `done` says so. Returns the points and
+    their values.
+    """
+    x = x.copy()
+    value, gradient = function(x)
+    moves, changes = np.zeros((2, 6, *x.shape))
+    with np.errstate(all="ignore"):
+        scale = 1 / np.maximum(np.linalg.norm(gradient, axis=1, keepdims=True), 1.0)
+        length = np.ones((len(x), 1))
+        live = np.flatnonzero(np.isfinite(value) & np.isfinite(gradient).all(axis=1))
+        for _ in range(iterations):
+            if not live.size:
+                break
+            s, y, direction = moves[:, live], changes[:, live], gradient[live]
+            inverse = np.nan_to_num(1 / np.einsum("kij,kij->ki", s, y), posinf=0.0)[..., None]
+            shares = []
+            for k in range(len(s)):
+                shares.append(inverse[k] * _dot(s[k], direction))
+                direction = direction - shares[k] * y[k]
+            direction = direction * scale[live]
+            for k in reversed(range(len(s))):
+                direction = direction + s[k] * (shares[k] - inverse[k] * _dot(y[k], direction))
+            step = length[live] * direction
+            promise = _dot(step, gradient[live])[:, 0]
+            new_value, new_gradient = function(x[live] + step)
+            better = (new_value >= value[live] + 1e-4 * promise) & np.isfinite(new_gradient).all(axis=1)
+            change = gradient[live] - new_gradient
+            curved = better & (_dot(step, change)[:, 0] > 1e-10 * promise)
+            # Where the slope hardly eased, the step was too short.
+            timid = better & (_dot(step, change)[:, 0] < 0.1 * promise)
+            rows = live[curved]
+            moves[1:, rows], changes[1:, rows] = s[:-1, curved], y[:-1, curved]
+            moves[0, rows], changes[0, rows] = step[curved], change[curved]
+            scale[rows] = (_dot(step, change) / _dot(change, change))[curved]
+            length[live, 0] *= np.where(better, 4.0, 0.2)
+            length[rows] = 1.0
+            rows = live[better]
+            x[rows], value[rows], gradient[rows] = x[rows] + step[better], new_value[better], new_gradient[better]
+            going = (promise > tolerance) | (timid & (promise > 0))
+            live = live[going if done is None else going & ~done(x[live])]
+    return x, value
+
+
+def curvature(function: ValueAndGradient, x: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Minus the Hessian at `x`, by central differences of the gradient in steps of 1e-4 × `scale`."""
+    step = np.diag(1e-4 * scale)
+    gradient = function(np.r_[x + step, x - step])[1]
+    matrix = (gradient[len(x) :] - gradient[: len(x)]) / (2e-4 * scale[:, None])
+    return (matrix + matrix.T) / 2
+
+
+def laplace(function: ValueAndGradient, x: np.ndarray, scale: np.ndarray) -> Gaussian | None:
+    """The Gaussian with the density's curvature at `x`; None unless that is a peak."""
+    matrix = curvature(function, x, scale) * np.outer(scale, scale)
+    if not np.isfinite(matrix).all():
+        return None
+    values, vectors = np.linalg.eigh(matrix)
+    return Gaussian(x, scale[:, None] * vectors / np.sqrt(values)) if values[0] > 0 else None

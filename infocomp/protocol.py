@@ -1,0 +1,232 @@
+"""The small protocol between the estimators and a model class.
+
+A `Model` is a class Γ with its prior. `Model.given(data)` returns a `Problem`, which holds whatever of the
+data the class needs and solves for any λ. A new class implements `given` and `Problem.gibbs`; every other
+method either follows from those or says why it does not apply.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from tqdm import tqdm
+
+from infocomp import checks, result
+from infocomp.checks import Unsupported
+from infocomp.result import Complexity, DataRecord, Estimate, Groups
+
+if TYPE_CHECKING:
+    from infocomp.laws.base import Law
+
+MAX_DRAWS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Run:
+    """How much to draw, and how. The names are those of `pm.sample`."""
+
+    draws: int = 1000
+    tune: int = 400
+    chains: int = 4
+    cores: int = field(default_factory=lambda: min(4, os.cpu_count() or 1))
+    rng: np.random.Generator = field(default_factory=np.random.default_rng)
+    progressbar: bool = True
+    target_accept: float = 0.8
+    sampler: str = "auto"
+    var_names: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, random_seed: Any = None, **options: Any) -> "Run":
+        """Check a user's options; those left as None keep their defaults."""
+        known = [f.name for f in fields(cls) if f.name != "rng"]
+        if unknown := options.keys() - known:
+            raise TypeError(f"Unknown option {unknown.pop()!r}. The options are random_seed, {', '.join(known)}.")
+        given = {name: value for name, value in options.items() if value is not None}
+        for name in given.keys() & {"draws", "tune", "chains", "cores"}:
+            given[name] = checks.count(given[name], name, least=int(name != "tune"))
+        if "target_accept" in given:
+            given["target_accept"] = checks.fraction(given["target_accept"], "target_accept")
+        if "sampler" in given:
+            checks.choice(given["sampler"], "sampler", ["auto", "nuts", "smc", "pymc"])
+        if "var_names" in given:
+            names = given["var_names"]
+            given["var_names"] = (names,) if isinstance(names, str) else tuple(names)
+        try:
+            run = cls(rng=np.random.default_rng(random_seed), **given)
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"random_seed must be a non-negative integer or a NumPy generator, not {random_seed!r:.60}."
+            ) from None
+        checks.count(run.size, "draws × chains", most=MAX_DRAWS)
+        return run
+
+    @property
+    def size(self) -> int:
+        """The number of draws over all chains."""
+        return self.draws * self.chains
+
+    def but(self, **changes: Any) -> "Run":
+        """A copy with some options changed, on the same random stream."""
+        return replace(self, **changes)
+
+    def progress(self, description: str, total: float | None) -> tqdm:
+        """A progress bar that appears only if the work turns out long."""
+        layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+        return tqdm(
+            desc=description, total=total, disable=not self.progressbar, delay=1.0, leave=False, bar_format=layout
+        )
+
+
+class Model:
+    """A class Γ of distributions with a prior on it."""
+
+    default_draws = 1000
+
+    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "Problem":
+        """Check the data and reduce it to what the class needs."""
+        raise NotImplementedError
+
+    def recall(self, fit: xr.DataTree) -> "Problem":
+        """The problem that `fit` solved, from the data stored on it."""
+        if "observed_data" not in fit.children:
+            raise Unsupported("This fit's data were too large to store on it. Pass them again as data=.")
+        weights = result.weights_of(fit) if fit.attrs["weights_fingerprint"] else None
+        return self.given(fit["observed_data"]["x"].values, weights)
+
+    def members(self, fit: Groups) -> "Law":
+        """The distribution of the data under each draw: a batch whose first axis runs over the draws."""
+        raise Unsupported(f"{self.name} does not give the distributions of its members.")
+
+    def predictive(self, fit: Groups) -> Any:
+        """The posterior mixture."""
+        from infocomp.laws.mixture import Mixture
+
+        return Mixture(self.members(fit))
+
+    def held_out(self, fit: Groups, data: Any) -> np.ndarray:
+        """The log predictive density or mass of each new observation."""
+        return self.predictive(fit).log_density(checks.sample(data, None, "raise")[0])
+
+    @property
+    def name(self) -> str:
+        """What messages call this model."""
+        return type(self).__name__
+
+
+class Problem:
+    """A model with its data."""
+
+    model: Model
+    record: DataRecord
+    weights: np.ndarray | None = None
+    # The observations along a first axis, for classes whose `members` can score them.
+    x: np.ndarray
+    # False where the order of the observations is part of the model, as in a sequence.
+    exchangeable = True
+
+    def gibbs(self, lam: float, run: Run) -> Estimate:
+        """Minimise loss + λ·KL over all posteriors."""
+        raise NotImplementedError
+
+    def mdl(self, lam: float, run: Run) -> Estimate:
+        """Minimise loss + λ·KL over single members."""
+        raise Unsupported(f"{self.model.name} has no two-part code, so ic.mdl does not apply. Use ic.gibbs.")
+
+    def variational(self, lam: float, run: Run, family: str) -> Estimate:
+        """Minimise loss + λ·KL over Gaussians."""
+        raise Unsupported(
+            f"ic.variational needs a PyMC model with continuous parameters. {self.model.name} has an exact "
+            "posterior: use ic.gibbs."
+        )
+
+    def complexity(self, lam: float, run: Run) -> Complexity:
+        """The Gibbs posterior's numbers alone."""
+        return self.gibbs(lam, run.but(draws=1, chains=1)).complexity
+
+    def path(self, lams: np.ndarray, run: Run) -> tuple[list[Complexity], dict[str, xr.Dataset], str]:
+        """The numbers at each λ, the groups that `ic.at` needs, and the method's name."""
+        rows = along(lams, lambda lam: self.complexity(lam, run), run, "λ path")
+        rows += [Complexity.missing(lam, INTERRUPTED) for lam in lams[len(rows) :]]
+        return rows, self.data_groups(), "closed form"
+
+    def data_groups(self) -> dict[str, xr.Dataset]:
+        """The groups that keep the data."""
+        return result.observed(self.x, self.weights)
+
+    def weighted(self, weights: np.ndarray) -> "Problem":
+        """The same observations with other weights: a prefix, a fold or a bootstrap replicate."""
+        return self.model.given(self.x, weights)
+
+    def refit(self, lam: float, weights: np.ndarray, run: Run, start: Groups | None = None) -> Groups:
+        """Gibbs draws under other weights, as cheaply as possible. `start` is a nearby refit."""
+        return self.weighted(weights).gibbs(lam, run).groups
+
+    def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
+        """The untempered, unweighted log-likelihood of some observations: draws × rows."""
+        return self.model.members(fit).log_density(self.x[rows, None]).T
+
+    def stored_pointwise(self, groups: Groups) -> dict[str, xr.Dataset]:
+        """The `pointwise` group, if it is small enough to store."""
+        chains, draws = result.sample_shape(groups)
+        if chains * draws * self.record.n > result.POINTWISE_LIMIT:
+            return {}
+        return {"pointwise": result.draws_group({"x": self.pointwise(groups)}, chains)}
+
+    def parameters(self, fit: Groups, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
+        """Draws of real-valued parameters by name, for credible sets."""
+        posterior = fit["posterior"]
+        if names is None:
+            names = [str(name) for name, v in posterior.data_vars.items() if v.dtype.kind == "f"]
+        return {name: result.stacked(fit, "posterior", name) for name in names}
+
+    def sequential(self, lam: float, loss: str, order: np.ndarray) -> np.ndarray | None:
+        """SafeBayes's loss of each observation given those before it in `order`, if it has a closed form."""
+        return None
+
+    def plug_in(self, fit: Groups, log_weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The log-likelihood of `rows[j]` at the posterior mean under column j of the draws' log weights."""
+        raise Unsupported(f'{self.model.name} has no mean parameter to plug in. Use loss="r-log" or "predictive".')
+
+    def information_matrices(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
+        """At the minimiser of the loss: its Hessian, and each observation's gradient (rows)."""
+        raise Unsupported(
+            f'method="fisher" needs a loss that is smooth in its parameters, which {self.model.name} lacks.'
+        )
+
+    def log_prior(self, fit: Groups) -> np.ndarray:
+        """The log prior density or mass of each draw."""
+        raise Unsupported(f"{self.model.name} does not give the prior density of its draws.")
+
+    def prior_marginals(self, fit: Groups, run: Run) -> Iterator[tuple[str, "Law | np.ndarray"]]:
+        """For each variable, its law given each of many prior draws, or else prior draws of it."""
+        prior = self.refit(1.0, np.zeros(self.record.n), run.but(draws=10_000, chains=4))
+        for name in fit["posterior"].data_vars:
+            yield str(name), result.stacked(prior, "posterior", str(name))
+
+
+INTERRUPTED = "The run was interrupted before this λ was reached."
+
+
+def along[T](values: Any, work: Callable[[Any], T], run: Run, description: str) -> list[T]:
+    """Do `work` for each value. Ctrl-C ends the loop and keeps whatever is finished."""
+    done: list[T] = []
+    try:
+        with run.progress(description, len(values)) as bar:
+            for value in values:
+                done.append(work(value))
+                bar.update()
+    except KeyboardInterrupt:
+        if not done:
+            raise
+    return done
+
+
+def record(x: np.ndarray, weights: np.ndarray | None, measure: str, **rest: Any) -> DataRecord:
+    """Describe observations along the first axis of `x`."""
+    from infocomp.numerics.fingerprint import fingerprint
+
+    weighted = "" if weights is None or (weights == 1).all() else fingerprint(weights)
+    return DataRecord(rest.pop("n", len(x)), fingerprint(x), measure, weights_fingerprint=weighted, **rest)

@@ -1,0 +1,280 @@
+"""Build and read the DataTree that every estimator returns. `docs/format.md` describes the layout."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from infocomp.checks import ReliabilityWarning, Unsupported
+
+FORMAT_VERSION = 1
+QUANTITIES = ("loss", "kl", "objective", "log_z")
+SAMPLE_DIMS = ("chain", "draw")
+# Pointwise log-likelihoods are stored up to this many numbers; past it they are recomputed in chunks.
+POINTWISE_LIMIT = 20_000_000
+# Classes keep their data on the fit up to this many numbers; past it only sufficient statistics.
+DATA_LIMIT = 200_000
+
+EXACT, MONTE_CARLO, APPROXIMATION, BOUND = "exact", "Monte Carlo", "approximation", "bound"
+
+# A fit, or the groups that are about to become one: both are read as `groups[name][variable]`.
+type Groups = xr.DataTree | Mapping[str, xr.Dataset]
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A number, its Monte Carlo error, what kind of number it is, and a bound on its error if known."""
+
+    value: float
+    mcse: float = 0.0
+    kind: str = EXACT
+    error_bound: float | None = None
+
+
+UNDEFINED = Quantity(np.nan, np.nan, "undefined")
+
+
+@dataclass(frozen=True)
+class Complexity:
+    """The terms of loss + λ·KL, with the reasons, if any, not to trust them."""
+
+    lam: float
+    loss: Quantity
+    kl: Quantity
+    objective: Quantity
+    log_z: Quantity = UNDEFINED
+    reasons: tuple[str, ...] = ()
+
+    @classmethod
+    def exact(cls, lam: float, loss: float, kl: float, log_z: float | None = None) -> "Complexity":
+        """From closed forms. `log_z` is given only for a Gibbs posterior."""
+        kl = max(float(kl), 0.0)
+        evidence = UNDEFINED if log_z is None else Quantity(float(log_z))
+        return cls(lam, Quantity(float(loss)), Quantity(kl), Quantity(float(loss + lam * kl)), evidence)
+
+    @classmethod
+    def of_gibbs(cls, lam: float, mean_log_lik: float, log_z: float) -> "Complexity":
+        """From the closed forms of a Gibbs posterior's mean log-likelihood and normaliser."""
+        return cls.exact(lam, -mean_log_lik, mean_log_lik / lam - log_z, log_z)
+
+    @classmethod
+    def sampled(
+        cls, lam: float, loss: tuple[float, float], log_z: tuple[float, float], reasons: Sequence[str] = ()
+    ) -> "Complexity":
+        """From Monte Carlo estimates of a Gibbs posterior's loss and ln Z, each with its error."""
+        # Jensen's inequality puts ln Z below −loss/λ, so an estimate past that line is moved onto it.
+        evidence = float(np.minimum(log_z[0], -loss[0] / lam))
+        # Both errors come from the same draws, so they are not added as if independent.
+        a, b = loss[1] / lam, log_z[1]
+        return cls(
+            lam,
+            Quantity(*loss, MONTE_CARLO),
+            Quantity(-loss[0] / lam - evidence, float(np.sqrt(a * a + b * b + a * b)), MONTE_CARLO),
+            Quantity(-lam * evidence, lam * b, MONTE_CARLO),
+            Quantity(evidence, b, MONTE_CARLO),
+            tuple(reasons),
+        )
+
+    @classmethod
+    def missing(cls, lam: float, reason: str) -> "Complexity":
+        """For a λ at which nothing was computed."""
+        return cls(lam, UNDEFINED, UNDEFINED, UNDEFINED, reasons=(reason,))
+
+
+@dataclass(frozen=True)
+class DataRecord:
+    """What a fit remembers about its data, so that unlike fits are never compared."""
+
+    n: int
+    fingerprint: str
+    measure: str
+    resolution: float = 0.0
+    prior_uses_data: str = ""
+    weights_fingerprint: str = ""
+    no_pointwise: str = ""
+
+
+@dataclass
+class Estimate:
+    """What a model hands back: the numbers, the groups that go with them, and how they were made."""
+
+    complexity: Complexity
+    method: str
+    groups: dict[str, xr.Dataset]
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+
+def draws_group(
+    values: Mapping[str, np.ndarray],
+    chains: int,
+    dims: Mapping[str, Sequence[str | None]] | None = None,
+    coords: Mapping[str, Any] | None = None,
+) -> xr.Dataset:
+    """Label arrays whose first axis runs over the draws of all chains, one chain after another."""
+    shaped = {name: np.reshape(v, (chains, len(v) // chains, *v.shape[1:])) for name, v in values.items()}
+    draws = next(iter(shaped.values())).shape[1]
+    labels = {"chain": np.arange(chains), "draw": np.arange(draws), **(coords or {})}
+    group = labelled(shaped, dims, labels, SAMPLE_DIMS)
+    group.attrs["sample_dims"] = list(SAMPLE_DIMS)
+    return group
+
+
+def labelled(
+    values: Mapping[str, np.ndarray],
+    dims: Mapping[str, Sequence[str | None]] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    leading: tuple[str, ...] = (),
+) -> xr.Dataset:
+    """Label arrays as ArviZ does: an unnamed axis i of `v` is called `v_dim_i` and counts from 0."""
+    variables, labels = {}, {}
+    for name, value in values.items():
+        given = [*(dims or {}).get(name, ()), *[None] * value.ndim][: value.ndim - len(leading)]
+        names = (*leading, *(dim or f"{name}_dim_{i}" for i, dim in enumerate(given)))
+        variables[name] = (names, value)
+        for dim, size in zip(names, value.shape, strict=True):
+            known = (coords or {}).get(dim)
+            labels[dim] = known if known is not None and len(known) == size else np.arange(size)
+    return xr.Dataset(variables, labels)
+
+
+def stacked(groups: Groups, group: str, name: str) -> np.ndarray:
+    """One variable with chain and draw merged into a first axis."""
+    values = groups[group][name].variable.transpose(*SAMPLE_DIMS, ...).values
+    return values.reshape(-1, *values.shape[2:])
+
+
+def sample_shape(groups: Groups, group: str = "posterior") -> tuple[int, int]:
+    """The numbers of chains and draws."""
+    sizes = groups[group].sizes
+    return sizes["chain"], sizes["draw"]
+
+
+def information(log_lik: np.ndarray, log_w: np.ndarray, chains: int) -> xr.Dataset:
+    """The `information` group: each draw's loss and its log density against the prior."""
+    return draws_group({"loss": -log_lik, "log_w": log_w}, chains)
+
+
+def observed(x: np.ndarray, weights: np.ndarray | None = None) -> dict[str, xr.Dataset]:
+    """The groups that keep a class's data, if it is small enough to keep."""
+    if x.size > DATA_LIMIT:
+        return {}
+    groups = {"observed_data": labelled({"x": x.copy()})}
+    if weights is not None:
+        groups["data_weights"] = labelled({"x": weights})
+    return groups
+
+
+def complexity_group(rows: Complexity | Sequence[Complexity], n: int) -> xr.Dataset:
+    """The `complexity` group, of one fit or along a path."""
+    table = [rows] if isinstance(rows, Complexity) else list(rows)
+
+    def column(values: list[Any], **attrs: Any) -> xr.Variable:
+        if isinstance(rows, Complexity):
+            return xr.Variable((), values[0], attrs)
+        return xr.Variable("lam", np.array(values), attrs)
+
+    variables = {"lam": column([row.lam for row in table]), "n": xr.Variable((), n)}
+    for name in QUANTITIES:
+        cells = [getattr(row, name) for row in table]
+        kinds = {cell.kind for cell in cells}
+        weakest = next((k for k in (APPROXIMATION, BOUND, MONTE_CARLO, EXACT) if k in kinds), UNDEFINED.kind)
+        variables[name] = column([float(cell.value) for cell in cells], kind=weakest, units="nats")
+        if bounds := [cell.error_bound for cell in cells if cell.error_bound is not None]:
+            variables[name].attrs["error_bound"] = max(bounds)
+        variables[f"{name}_mcse"] = column([float(cell.mcse) for cell in cells])
+    variables["reliable"] = column([not row.reasons for row in table])
+    variables["reason"] = column([" ".join(row.reasons) for row in table])
+    return xr.Dataset(variables)
+
+
+def complexity_of(group: Any) -> Complexity:
+    """Read one row of a `complexity` group back."""
+    cells = [
+        Quantity(
+            float(group[name]),
+            float(group[f"{name}_mcse"]),
+            group[name].attrs["kind"],
+            group[name].attrs.get("error_bound"),
+        )
+        for name in QUANTITIES
+    ]
+    reason = str(group["reason"].values)
+    return Complexity(float(group["lam"]), cells[0], cells[1], cells[2], cells[3], (reason,) if reason else ())
+
+
+def build(estimator: str, estimate: Estimate, record: DataRecord) -> xr.DataTree:
+    """Make the fit, and warn if it cannot be trusted."""
+    groups = {**estimate.groups, "complexity": complexity_group(estimate.complexity, record.n)}
+    # ArviZ reads `log_likelihood` as the term that made the posterior, which holds only for plain Bayes.
+    plain = estimator == "gibbs" and estimate.complexity.lam == 1 and not record.weights_fingerprint
+    if plain and "pointwise" in groups and record.measure != "loss":
+        groups["log_likelihood"] = groups["pointwise"]
+    warn(estimate.complexity.reasons)
+    return assemble(groups, record, estimator=estimator, method=estimate.method, **estimate.attrs)
+
+
+def assemble(groups: Mapping[str, xr.Dataset], record: DataRecord, **attrs: Any) -> xr.DataTree:
+    """Put groups under a root that names the format, the data and the estimator."""
+    root = {"inference_library": "infocomp", "format_version": FORMAT_VERSION, **vars(record), **attrs}
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=root), **groups})
+
+
+def record_of(fit: xr.DataTree) -> DataRecord:
+    """What the fit remembers about its data."""
+    fields = {name: fit.attrs[name] for name in DataRecord.__dataclass_fields__}
+    return DataRecord(**{**fields, "n": int(fields["n"]), "resolution": float(fields["resolution"])})
+
+
+def warn(reasons: Sequence[str]) -> None:
+    """Warn at the user's own line."""
+    if reasons:
+        package = (str(Path(__file__).parent),)
+        warnings.warn(" ".join(reasons), ReliabilityWarning, skip_file_prefixes=package)
+
+
+def check(fit: Any, *, path: bool | None = False) -> xr.DataTree:
+    """Refuse anything but a fit that this version can read. `path` says which kind is wanted."""
+    if not isinstance(fit, xr.DataTree) or "format_version" not in fit.attrs:
+        raise TypeError(
+            f"Expected a fit from ic.gibbs, ic.mdl or another infocomp estimator, but this {type(fit).__name__} "
+            "is not one. Open a saved fit with xarray.open_datatree."
+        )
+    if fit.attrs["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"This fit has format version {fit.attrs['format_version']}, and this infocomp reads up to "
+            f"{FORMAT_VERSION}. Upgrade infocomp."
+        )
+    if "complexity" not in fit.children:
+        raise ValueError("This fit has lost its `complexity` group, so its λ is unknown.")
+    if path is not None and path != ("lam" in fit["complexity"].dims):
+        raise Unsupported(
+            "Expected the result of ic.path, but this is a single fit."
+            if path
+            else "This is a path over several λ. Take one fit from it with ic.at(path, lam)."
+        )
+    return fit
+
+
+def lam_of(fit: Groups) -> float:
+    """The fit's λ."""
+    return float(fit["complexity"]["lam"])
+
+
+def flat_points(group: Any, leading: int = 0) -> np.ndarray:
+    """Join a group's variables along one last axis of observations, keeping `leading` first axes."""
+    arrays = [variable.values for variable in group.data_vars.values()]
+    arrays = [array.reshape(*array.shape[:leading], -1) for array in arrays]
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=-1)
+
+
+def weights_of(fit: xr.DataTree) -> np.ndarray:
+    """The weight of each observation in the fit."""
+    if "data_weights" in fit.children:
+        return flat_points(fit["data_weights"])
+    if fit.attrs["weights_fingerprint"]:
+        raise Unsupported("This fit has data_weights that were too many to store.")
+    return np.ones(fit.attrs["n"])

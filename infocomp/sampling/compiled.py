@@ -1,0 +1,157 @@
+"""A PyMC model as a `Model`: compiled once, then solved for any λ and any weights."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.compile.sharedvalue import SharedVariable
+
+from infocomp import checks, result
+from infocomp.protocol import Model
+from infocomp.result import Groups
+from infocomp.sampling.frontends import PyMCFrontend, frontend
+from infocomp.sampling.graph import Graph, Slot, joined, slots
+from infocomp.sampling.labels import Labels
+from infocomp.sampling.native import Native
+from infocomp.sampling.prior import Prior
+from infocomp.sampling.target import Target
+from infocomp.sampling.terms import Terms, value_of
+
+# The most numbers that a posterior group may hold: 8 GB.
+POSTERIOR_LIMIT = 10**9
+
+
+class Build:
+    """Everything compiled from one state of a model's data. Each part is compiled when first needed."""
+
+    def __init__(self, source: PyMCFrontend, terms: Terms, swappable: Sequence[Any] = ()) -> None:
+        self.source, self.terms = source, terms
+        self._snapshot = {v: v.get_value() for v in terms.data() if isinstance(v, SharedVariable)}
+        for rv, values in pm.backends.arviz.find_observations(terms.model).items():
+            if not values.size:
+                raise ValueError(f"The observed data of {rv!r} is empty, or every value is missing.")
+        terms.refuse_missing_data()
+        self.graph = Graph(terms, swappable)
+        self.labels = Labels(self.graph)
+        swapped = [np.ravel(value_of(v)) for v in swappable]
+        self.w = np.concatenate([np.ones(self.graph.n), np.zeros(self.graph.hierarchical.size), *swapped])
+        self._functions: dict[Any, tuple[Native, list[Slot]]] = {}
+
+    @property
+    def stale(self) -> bool:
+        """Whether pm.set_data has been called since."""
+        return any(not np.array_equal(value_of(v), old) for v, old in self._snapshot.items())
+
+    @cached_property
+    def target(self) -> Target:
+        prior = [*self.terms.model.free_RVs, *self.terms.prior_potentials]
+        return Target.compile(self.graph, prior, self.terms.tempered, self.w)
+
+    @cached_property
+    def prior(self) -> Prior:
+        return Prior(self.target)
+
+    def evaluate(self, outputs: Sequence[Any], x: np.ndarray, cores: int = 1, w: np.ndarray | None = None) -> list[np.ndarray]:
+        """Any functions of the model's random variables, at each row of x."""
+        graph, key = self.graph, tuple(outputs)
+        if key not in self._functions:
+            values = self.terms.model.replace_rvs_by_values(list(outputs))
+            symbolic = [*graph.centred([joined(values)]), pt.zeros(1, dtype="float64")]
+            native = Native(self.terms.model, [graph.x, graph.w], symbolic, graph.origin, self.w)
+            self._functions[key] = native, slots([""] * len(values), graph.shapes(values))
+        native, layout = self._functions[key]
+        if native.sizes[0] * len(x) > POSTERIOR_LIMIT:
+            raise ValueError(
+                f"{len(x):,} draws of {native.sizes[0]:,} values are above the limit of {POSTERIOR_LIMIT:,} numbers. "
+                "Leave large Deterministics out with var_names=."
+            )
+        flat = native(x, self.w if w is None else w, cores)
+        return [slot.of(flat).astype(v.dtype, copy=False) for slot, v in zip(layout, outputs, strict=True)]
+
+    def variables(self, names: Sequence[str] | None) -> list[Any]:
+        """The free variables and deterministics of these names; by default all that PyMC or Bambi would keep."""
+        known = {v.name: v for v in [*self.terms.model.free_RVs, *self.terms.model.deterministics]}
+        if names is None:
+            return [v for name, v in known.items() if name not in self.source.hidden]
+        return [known[checks.choice(name, "Each of var_names", list(known))] for name in names]
+
+    def posterior(self, x: np.ndarray, chains: int, names: Sequence[str] | None, cores: int = 1) -> xr.Dataset:
+        """The `posterior` group."""
+        wanted = self.variables(names)
+        if type(self.source) is not PyMCFrontend:
+            # Bambi needs every coefficient to restore the intercept.
+            wanted = list(dict.fromkeys([*self.variables(None), *wanted]))
+        values = dict(zip((v.name for v in wanted), self.evaluate(wanted, x, cores), strict=True))
+        draws = self.source.posterior(self.labels.draws(values, chains))
+        return draws if names is None else draws[[name for name in names if name in draws]]
+
+    @property
+    def signature(self) -> str:
+        """The layout of x, by which a fit is matched to its model."""
+        return ", ".join(f"{slot.name}{list(slot.shape)}" for slot in self.graph.layout)
+
+    def unconstrained(self, x: np.ndarray, chains: int) -> xr.Dataset:
+        """The group that keeps draws as the sampler sees them."""
+        values = x.reshape(chains, -1, x.shape[1])
+        return xr.Dataset({"x": ((*result.SAMPLE_DIMS, "coordinate:"), values)}, attrs={"layout": self.signature})
+
+    def x_of(self, fit: Groups) -> np.ndarray:
+        """A fit's draws as rows of x."""
+        layout = fit["unconstrained"].attrs["layout"] if "unconstrained" in fit else "those of another class"
+        if layout != self.signature:
+            raise ValueError(f"The fit is not of this model: its variables are {layout}, the model's {self.signature}.")
+        return result.stacked(fit, "unconstrained", "x")
+
+
+class CompiledModel(Model):
+    """A PyMC or Bambi model, split into prior and tempered terms. Made by `ic.compile`."""
+
+    name = "a PyMC model"
+
+    def __init__(self, model: Any = None, potentials: Mapping[str, str] | None = None) -> None:
+        self.source = frontend(model)
+        if isinstance(potentials, Mapping | None):
+            potentials = {**self.source.potentials, **(potentials or {})}
+        self.potentials = potentials
+        self.terms = Terms.of(self.source.model, potentials)
+        self._size = len(self.source.model.named_vars)
+        self._build = Build(self.source, self.terms)
+
+    @property
+    def build(self) -> Build:
+        """The compiled parts, for the model's current data."""
+        if len(self.source.model.named_vars) != self._size or self._build.stale:
+            self.terms, self._size = Terms.of(self.source.model, self.potentials), len(self.source.model.named_vars)
+            self._build = Build(self.source, self.terms)
+        return self._build
+
+    def __repr__(self) -> str:
+        return f"Compiled model\n{self.terms}"
+
+    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> Any:
+        from infocomp.sampling.problem import PyMCProblem
+
+        if data is not None:
+            raise TypeError("A PyMC or Bambi model holds its own data, so data must be None. Options are keyword-only.")
+        if nan_policy != "raise":
+            raise ValueError("nan_policy is for infocomp's own classes; PyMC imputes NaN in observed=.")
+        return PyMCProblem(self, self.build, self.build.labels.weights(data_weights))
+
+    def recall(self, fit: xr.DataTree) -> Any:
+        from infocomp.sampling.problem import PyMCProblem
+
+        return PyMCProblem(self, self.build, result.weights_of(fit) if "data_weights" in fit.children else None)
+
+    def members(self, fit: Groups, var_name: str | None = None) -> Any:
+        from infocomp.sampling.laws import observed_law
+
+        return observed_law(self.build, self.build.x_of(fit), var_name)
+
+    def held_out(self, fit: Groups, data: Any) -> np.ndarray:
+        from infocomp.sampling.laws import held_out
+
+        return held_out(self, fit, data)

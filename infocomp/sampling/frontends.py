@@ -1,0 +1,59 @@
+"""What differs between a model written in PyMC and one written in Bambi."""
+
+import copy
+from typing import Any
+
+import pymc as pm
+import xarray as xr
+
+
+class PyMCFrontend:
+    """A PyMC model is used as it is."""
+
+    prior_uses_data = ""
+
+    def __init__(self, model: pm.Model) -> None:
+        self.model = model
+        # Potentials whose role is known, and deterministics that are left out of the posterior.
+        self.potentials: dict[str, str] = {}
+        self.hidden: set[str] = set()
+
+    def posterior(self, draws: xr.Dataset) -> xr.Dataset:
+        """The draws as the user's model names them."""
+        return draws
+
+
+class BambiFrontend(PyMCFrontend):
+    """Bambi builds a PyMC model with centred predictors, and undoes the centring in the draws."""
+
+    def __init__(self, source: Any) -> None:
+        # Building a copy leaves the user's model as it was, and picks up priors set since its last build.
+        self._built = copy.copy(source)
+        self._built.build()
+        super().__init__(self._built.backend.model)
+        self.potentials = {potential.name: "prior" for potential in self.model.potentials}
+        self.hidden = set(source.family.likelihood.params) & {v.name for v in self.model.deterministics}
+        if source.auto_scale and _scaled_priors(source):
+            self.prior_uses_data = "Bambi scaled its default priors to the data."
+
+    def posterior(self, draws: xr.Dataset) -> xr.Dataset:
+        tree = self._built.backend._clean_results(xr.DataTree.from_dict({"posterior": draws}), True, False)
+        return tree["posterior"].to_dataset()
+
+
+def _scaled_priors(source: Any) -> bool:
+    """Whether any prior is one that Bambi scales to the response."""
+    terms = [term for part in source.conditional_parameters.values() for term in part.terms.values()]
+    priors = [getattr(owner, "prior", None) for owner in [*terms, *source.marginal_parameters.values()]]
+    return type(source.family).__name__ in ("Gaussian", "StudentT", "VonMises") and any(
+        getattr(prior, "auto_scale", False) for prior in priors
+    )
+
+
+def frontend(model: Any) -> PyMCFrontend:
+    """Wrap a PyMC or Bambi model, or the PyMC model of the enclosing `with` block."""
+    if model is None:
+        model = pm.Model.get_context(error_if_none=False)
+        if model is None:
+            raise TypeError("No model was given, and the call is not inside a `with pm.Model():` block.")
+    return PyMCFrontend(model) if isinstance(model, pm.Model) else BambiFrontend(model)

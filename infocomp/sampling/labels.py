@@ -1,0 +1,119 @@
+"""Put a PyMC model's names, dims and coords on arrays, in forms that netCDF and Zarr can save."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pymc.backends.arviz import find_constants, find_observations
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
+
+from infocomp import checks, result
+from infocomp.numerics.fingerprint import fingerprint
+from infocomp.sampling.graph import Graph
+from infocomp.sampling.terms import is_loss, value_of
+
+
+def _saveable(values: Any) -> np.ndarray:
+    index = pd.Index(list(values), tupleize_cols=False)
+    plain = isinstance(index.dtype, np.dtype) and index.dtype.kind in "biufMm"
+    return index.to_numpy() if plain else np.array([str(value) for value in index])
+
+
+class Labels:
+    """What a fit needs of the model besides its density."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, model = graph, graph.terms.model
+        self.coords = {name: _saveable(values) for name, values in model.coords.items() if values is not None}
+        self.dims = {name: list(dims) for name, dims in model.named_vars_to_dims.items()}
+        self.observed = {name: np.array(v) for name, v in find_observations(model).items()}
+        self.constant = {name: np.array(v) for name, v in find_constants(model).items()}
+        responses = dict(self.observed)
+        for term, slot in zip(graph.terms.tempered, graph.points, strict=True):
+            if is_loss(term) and term.tag.infocomp_loss is not None:
+                responses[term.name] = self.observed[term.name] = term.tag.infocomp_loss
+            elif term in model.potentials:
+                # A Potential does not say what its data are, so every array in it stands for them.
+                inside = set(ancestors([term], blockers=model.free_RVs))
+                arrays = [np.ravel(value_of(v)) for v in graph.terms.data() if v in inside and v.ndim]
+                responses[term.name] = np.sort(np.concatenate([np.zeros(slot.size), *arrays]))
+        for name, values in responses.items():
+            checks.refuse_missing(np.isnan(values).ravel(), f"The data of {name!r}")
+        self.responses = np.concatenate([np.ravel(responses[name]) for name in sorted(responses)]).astype(float)
+
+    def draws(self, values: Mapping[str, np.ndarray], chains: int) -> xr.Dataset:
+        """A group of draws."""
+        return result.draws_group(values, chains, self.dims, self.coords)
+
+    def per_point(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        """Split a last axis of all observations by variable."""
+        return {slot.name: slot.of(flat) for slot in self.graph.points}
+
+    def data_groups(self, weights: np.ndarray | None) -> dict[str, xr.Dataset]:
+        """`observed_data`, `constant_data` and `data_weights`, where there are any."""
+        groups = {"observed_data": self.observed, "constant_data": self.constant}
+        groups["data_weights"] = {} if weights is None else self.per_point(weights)
+        return {
+            name: result.labelled({key: v.copy() for key, v in values.items()}, self.dims, self.coords)
+            for name, values in groups.items()
+            if values
+        }
+
+    def weights(self, given: Any) -> np.ndarray | None:
+        """One weight per observation, from a user's `data_weights`."""
+        if given is None:
+            return None
+        points = {slot.name: slot for slot in self.graph.points}
+        if not isinstance(given, Mapping):
+            if len(points) > 1 and np.ndim(given):
+                raise TypeError(f"data_weights must map names among {list(points)} to weights.")
+            given = dict.fromkeys(points, given)
+        flat = np.ones(self.graph.n)
+        for name, values in given.items():
+            label = f"data_weights[{name!r}]"
+            if isinstance(values, xr.DataArray) and set(values.dims) <= set(self.dims.get(name, ())):
+                values = self._aligned(values, name, label)
+            if name not in points and f"{name}_observed" in points:
+                # PyMC splits a variable with missing values; the weights of the missing ones have no term.
+                present = self.graph.terms.model[name].owner.inputs[-1]
+                name = f"{name}_observed"
+                if isinstance(present, Constant) and np.shape(values) == present.data.shape:
+                    values = checks.floats(values, label)[present.data]
+            if name not in points:
+                raise ValueError(f"data_weights names {name!r}, but the tempered terms are {list(points)}.")
+            flat[points[name].span] = checks.weights(values, points[name].shape, label).ravel()
+        return flat
+
+    def _aligned(self, values: xr.DataArray, name: str, label: str) -> np.ndarray:
+        """Match labelled weights to the observations by dimension and coordinate."""
+        wanted = {dim: self.coords[str(dim)] for dim in values.indexes if dim in self.coords}
+        try:
+            values = values.sel({d: v for d, v in wanted.items() if not np.array_equal(values[d], v)})
+        except KeyError:
+            raise ValueError(f"{label} lacks some of the model's coordinates on {list(wanted)}.") from None
+        return values.transpose(*(dim for dim in self.dims[name] if dim in values.dims)).values
+
+    def record(self, weights: np.ndarray | None, prior_uses_data: str) -> result.DataRecord:
+        """Describe the data."""
+        terms = self.graph.terms
+        kinds = {
+            "loss" if is_loss(t) else "potential" if t in terms.model.potentials else
+            "density" if t.dtype.startswith("float") else "mass"
+            for t in terms.tempered
+        }
+        lumps = [
+            slot.name
+            for slot in self.graph.points
+            if slot.size == 1 and (slot.name not in self.observed or self.observed[slot.name].size > 1)
+        ]
+        return result.DataRecord(
+            n=self.graph.n,
+            fingerprint=fingerprint(self.responses),
+            measure="loss" if "loss" in kinds else " and ".join(sorted(kinds)),
+            prior_uses_data=prior_uses_data,
+            weights_fingerprint="" if weights is None or (weights == 1).all() else fingerprint(weights),
+            no_pointwise=", ".join(map(repr, lumps)),
+        )
