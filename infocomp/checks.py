@@ -14,6 +14,10 @@ class ReliabilityWarning(UserWarning):
     """A number was computed that should not be trusted. The fit stores the same reason."""
 
 
+class SelectionWarning(UserWarning):
+    """The chosen λ lies at the edge of its grid, or the criterion hardly depends on λ."""
+
+
 class Unsupported(ValueError):
     """The call has no meaning for this model or fit. The message says why."""
 

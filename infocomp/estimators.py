@@ -25,7 +25,7 @@ def prepare(
 
 def finish(estimator: str, estimate: Estimate, problem: Problem) -> xr.DataTree:
     """The fit that a problem's estimate makes."""
-    estimate.attrs["model"] = problem.model.name
+    estimate.attrs |= {"model": problem.model.name, **problem.attrs}
     return result.build(estimator, estimate, problem.record)
 
 

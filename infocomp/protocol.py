@@ -6,8 +6,9 @@ method either follows from those or says why it does not apply.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tqdm import tqdm
 
 from infocomp import checks, result
 from infocomp.checks import Unsupported
+from infocomp.numerics.logspace import logsumexp
 from infocomp.result import Complexity, DataRecord, Estimate, Groups
 
 if TYPE_CHECKING:
@@ -100,11 +102,16 @@ class Model:
         """The distribution of the data under each draw: a batch whose first axis runs over the draws."""
         raise Unsupported(f"{self.name} does not give the distributions of its members.")
 
-    def predictive(self, fit: Groups) -> Any:
-        """The posterior mixture."""
+    def distinct_members(self, fit: Groups, **which: Any) -> tuple["Law", np.ndarray]:
+        """`members` without repeats, and the place of each draw among them."""
+        members = self.members(fit, **which)
+        return members, np.arange(members.shape[0])
+
+    def predictive(self, fit: Groups, **which: Any) -> Any:
+        """The posterior mixture. `which` names the observed variable, for a model with several."""
         from infocomp.laws.mixture import Mixture
 
-        return Mixture(self.members(fit))
+        return Mixture(self.members(fit, **which))
 
     def held_out(self, fit: Groups, data: Any) -> np.ndarray:
         """The log predictive density or mass of each new observation."""
@@ -122,10 +129,16 @@ class Problem:
     model: Model
     record: DataRecord
     weights: np.ndarray | None = None
+    # Attributes for every fit and path of this problem.
+    attrs: Mapping[str, Any] = MappingProxyType({})
     # The observations along a first axis, for classes whose `members` can score them.
     x: np.ndarray
     # False where the order of the observations is part of the model, as in a sequence.
     exchangeable = True
+    # Variables of the posterior that are functions of the others.
+    derived: frozenset[str] = frozenset()
+    # Draws per chain at each rung of a sampled path.
+    rung_draws = 1000
 
     def gibbs(self, lam: float, run: Run) -> Estimate:
         """Minimise loss + λ·KL over all posteriors."""
@@ -168,6 +181,25 @@ class Problem:
         """The untempered, unweighted log-likelihood of some observations: draws × rows."""
         return self.model.members(fit).log_density(self.x[rows, None]).T
 
+    def predictive_terms(self, fit: Groups, rows: np.ndarray) -> np.ndarray:
+        """The log predictive density of some observations, each on its own."""
+        values = self.pointwise(fit, rows)
+        return logsumexp(values, axis=0) - np.log(len(values))
+
+    def leave_one_out(self, lam: float, estimator: str) -> tuple[np.ndarray, np.ndarray] | None:
+        """Each observation's log predictive density without it and with it, if they have a closed form."""
+        return None
+
+    def stored_scores(self, lam: float, estimator: str) -> dict[str, xr.Dataset]:
+        """The `leave_one_out` group, where it is exact and small."""
+        scores = self.leave_one_out(lam, estimator) if self.record.n <= 10_000 else None
+        return {} if scores is None else {"leave_one_out": result.labelled({"elpd": scores[0], "lppd": scores[1]}, {"elpd": ["x_dim_0"], "lppd": ["x_dim_0"]})}
+
+    @property
+    def point_weights(self) -> np.ndarray:
+        """The weight of each observation."""
+        return np.ones(self.record.n) if self.weights is None else self.weights
+
     def stored_pointwise(self, groups: Groups) -> dict[str, xr.Dataset]:
         """The `pointwise` group, if it is small enough to store."""
         chains, draws = result.sample_shape(groups)
@@ -175,12 +207,21 @@ class Problem:
             return {}
         return {"pointwise": result.draws_group({"x": self.pointwise(groups)}, chains)}
 
-    def parameters(self, fit: Groups, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
-        """Draws of real-valued parameters by name, for credible sets."""
-        posterior = fit["posterior"]
-        if names is None:
-            names = [str(name) for name, v in posterior.data_vars.items() if v.dtype.kind == "f"]
-        return {name: result.stacked(fit, "posterior", name) for name in names}
+    def posterior(self, refit: Groups, names: Sequence[str] | None) -> xr.Dataset:
+        """A refit's `posterior` group, with at least the variables named."""
+        return refit["posterior"]  # type: ignore[return-value]
+
+    def coordinates(self, refit: Groups) -> np.ndarray:
+        """Draws × real parameters, for a joint credible region."""
+        names = [str(name) for name, v in refit["posterior"].data_vars.items() if v.dtype.kind == "f"]
+        if not names:
+            raise Unsupported(f"{self.model.name} has no real parameters for a credible set to cover. Name a target.")
+        return np.concatenate([(v := result.stacked(refit, "posterior", name)).reshape(len(v), -1) for name in names], axis=1)
+
+    @property
+    def responses(self) -> np.ndarray:
+        """One number per observation, by which to see whether the data were sorted."""
+        return self.x.reshape(len(self.x), -1)[:, 0]
 
     def sequential(self, lam: float, loss: str, order: np.ndarray) -> np.ndarray | None:
         """SafeBayes's loss of each observation given those before it in `order`, if it has a closed form."""
@@ -200,11 +241,11 @@ class Problem:
         """The log prior density or mass of each draw."""
         raise Unsupported(f"{self.model.name} does not give the prior density of its draws.")
 
-    def prior_marginals(self, fit: Groups, run: Run) -> Iterator[tuple[str, "Law | np.ndarray"]]:
+    def prior_marginals(self, names: Sequence[str], run: Run) -> Iterator[tuple[str, "Law | np.ndarray"]]:
         """For each variable, its law given each of many prior draws, or else prior draws of it."""
         prior = self.refit(1.0, np.zeros(self.record.n), run.but(draws=10_000, chains=4))
-        for name in fit["posterior"].data_vars:
-            yield str(name), result.stacked(prior, "posterior", str(name))
+        for name in names:
+            yield name, result.stacked(prior, "posterior", name)
 
 
 INTERRUPTED = "The run was interrupted before this λ was reached."

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from infocomp.checks import ReliabilityWarning, Unsupported
@@ -14,6 +15,7 @@ from infocomp.checks import ReliabilityWarning, Unsupported
 FORMAT_VERSION = 1
 QUANTITIES = ("loss", "kl", "objective", "log_z")
 SAMPLE_DIMS = ("chain", "draw")
+DATA_GROUPS = ("observed_data", "constant_data", "data_weights")
 # Pointwise log-likelihoods are stored up to this many numbers; past it they are recomputed in chunks.
 POINTWISE_LIMIT = 20_000_000
 # Classes keep their data on the fit up to this many numbers; past it only sufficient statistics.
@@ -147,6 +149,26 @@ def stacked(groups: Groups, group: str, name: str) -> np.ndarray:
     return values.reshape(-1, *values.shape[2:])
 
 
+def redrawn(group: xr.Dataset, rows: np.ndarray, chains: int) -> xr.Dataset:
+    """A group of draws made of some of another's, counted one chain after another."""
+    chain, draw = (xr.Variable(SAMPLE_DIMS, index.reshape(chains, -1)) for index in np.divmod(rows, group.sizes["draw"]))
+    picked = group.drop_vars(SAMPLE_DIMS, errors="ignore").isel(chain=chain, draw=draw)
+    return picked.assign_coords(chain=np.arange(chains), draw=np.arange(len(rows) // chains))
+
+
+def weights_group(log_weights: np.ndarray, log_prior: np.ndarray, labels: Any) -> xr.Dataset:
+    """The `weights` group: the exact posterior over members that can be listed."""
+    columns = {"weight": np.exp(log_weights), "log_weight": log_weights, "log_prior": log_prior}
+    return xr.Dataset({name: ("member", values) for name, values in columns.items()}, {"member": labels})
+
+
+def saveable(labels: Any) -> np.ndarray:
+    """Labels in a form that netCDF and Zarr can save: numbers, times or strings."""
+    index = pd.Index(list(labels), tupleize_cols=False)
+    plain = isinstance(index.dtype, np.dtype) and index.dtype.kind in "biufMm"
+    return index.to_numpy() if plain else np.array([str(label) for label in index])
+
+
 def sample_shape(groups: Groups, group: str = "posterior") -> tuple[int, int]:
     """The numbers of chains and draws."""
     sizes = groups[group].sizes
@@ -229,11 +251,11 @@ def record_of(fit: xr.DataTree) -> DataRecord:
     return DataRecord(**{**fields, "n": int(fields["n"]), "resolution": float(fields["resolution"])})
 
 
-def warn(reasons: Sequence[str]) -> None:
+def warn(reasons: Sequence[str], category: type[Warning] = ReliabilityWarning) -> None:
     """Warn at the user's own line."""
     if reasons:
         package = (str(Path(__file__).parent),)
-        warnings.warn(" ".join(reasons), ReliabilityWarning, skip_file_prefixes=package)
+        warnings.warn(" ".join(reasons), category, skip_file_prefixes=package)
 
 
 def check(fit: Any, *, path: bool | None = False) -> xr.DataTree:
@@ -262,6 +284,11 @@ def check(fit: Any, *, path: bool | None = False) -> xr.DataTree:
 def lam_of(fit: Groups) -> float:
     """The fit's λ."""
     return float(fit["complexity"]["lam"])
+
+
+def doubts_of(refit: Groups) -> str:
+    """What a sampler held against the draws of a refit."""
+    return refit["unconstrained"].attrs.get("doubts", "") if "unconstrained" in refit else ""
 
 
 def flat_points(group: Any, leading: int = 0) -> np.ndarray:

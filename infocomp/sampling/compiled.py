@@ -14,7 +14,7 @@ from infocomp import checks, result
 from infocomp.protocol import Model
 from infocomp.result import Groups
 from infocomp.sampling.frontends import PyMCFrontend, frontend
-from infocomp.sampling.graph import Graph, Slot, joined, slots
+from infocomp.sampling.graph import Graph, Slot, joined, slots, tensor
 from infocomp.sampling.labels import Labels
 from infocomp.sampling.native import Native
 from infocomp.sampling.prior import Prior
@@ -55,14 +55,29 @@ class Build:
     def prior(self) -> Prior:
         return Prior(self.target)
 
+    def native(self, output: Any, example: np.ndarray | None = None) -> Native:
+        """Compile one more vector, a function of x and w."""
+        graph, nothing = self.graph, pt.zeros(1, dtype="float64")
+        return Native(self.terms.model, [graph.x, graph.w], [output, nothing], graph.origin if example is None else example, self.w)
+
+    @cached_property
+    def _unconstrain(self) -> Native:
+        graph, rvs = self.graph, self.terms.model.free_RVs
+        example = self.evaluate(rvs, graph.origin[None])
+        layout = slots([""] * len(rvs), [value.shape[1:] for value in example])
+        x = graph.forward({rv: slot.symbol(graph.x, tensor(rv)) for rv, slot in zip(rvs, layout, strict=True)})
+        return self.native(graph.centred([x])[0], np.concatenate([value.ravel() for value in example]))
+
+    def unconstrain(self, values: Sequence[np.ndarray]) -> np.ndarray:
+        """Rows of x, from rows of values of every free variable."""
+        return self._unconstrain(np.concatenate([v.reshape(len(v), -1) for v in values], axis=1), self.w, 1)
+
     def evaluate(self, outputs: Sequence[Any], x: np.ndarray, cores: int = 1, w: np.ndarray | None = None) -> list[np.ndarray]:
         """Any functions of the model's random variables, at each row of x."""
         graph, key = self.graph, tuple(outputs)
         if key not in self._functions:
             values = self.terms.model.replace_rvs_by_values(list(outputs))
-            symbolic = [*graph.centred([joined(values)]), pt.zeros(1, dtype="float64")]
-            native = Native(self.terms.model, [graph.x, graph.w], symbolic, graph.origin, self.w)
-            self._functions[key] = native, slots([""] * len(values), graph.shapes(values))
+            self._functions[key] = self.native(graph.centred([joined(values)])[0]), slots([""] * len(values), graph.shapes(values))
         native, layout = self._functions[key]
         if native.sizes[0] * len(x) > POSTERIOR_LIMIT:
             raise ValueError(
@@ -129,6 +144,10 @@ class CompiledModel(Model):
             self._build = Build(self.source, self.terms)
         return self._build
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Machine code cannot be pickled, so another process compiles the model anew."""
+        return CompiledModel, (self.source.given, self.potentials)
+
     def __repr__(self) -> str:
         return f"Compiled model\n{self.terms}"
 
@@ -152,6 +171,6 @@ class CompiledModel(Model):
         return observed_law(self.build, self.build.x_of(fit), var_name)
 
     def held_out(self, fit: Groups, data: Any) -> np.ndarray:
-        from infocomp.sampling.laws import held_out
+        from infocomp.sampling.held_out import held_out
 
         return held_out(self, fit, data)

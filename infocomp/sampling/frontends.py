@@ -13,10 +13,14 @@ class PyMCFrontend:
     prior_uses_data = ""
 
     def __init__(self, model: pm.Model) -> None:
-        self.model = model
+        self.model = self.given = model
         # Potentials whose role is known, and deterministics that are left out of the posterior.
         self.potentials: dict[str, str] = {}
         self.hidden: set[str] = set()
+        # Variables whose draws `posterior` may change.
+        self.shifted: set[str] = set()
+        # Deterministics that the user thinks of as parameters.
+        self.coefficients: set[str] = set()
 
     def posterior(self, draws: xr.Dataset) -> xr.Dataset:
         """The draws as the user's model names them."""
@@ -31,8 +35,11 @@ class BambiFrontend(PyMCFrontend):
         self._built = copy.copy(source)
         self._built.build()
         super().__init__(self._built.backend.model)
+        self.given = source
         self.potentials = {potential.name: "prior" for potential in self.model.potentials}
         self.hidden = set(source.family.likelihood.params) & {v.name for v in self.model.deterministics}
+        self.shifted = {rv.name for rv in self.model.free_RVs if "|" not in rv.name}
+        self.coefficients = {v.name for v in self.model.deterministics} - self.hidden
         if source.auto_scale and _scaled_priors(source):
             self.prior_uses_data = "Bambi scaled its default priors to the data."
 

@@ -6,16 +6,20 @@ location m and scale s is written c·m + s^c·x: centred at c = 0, non-centred a
 Hoffman 2020). So neither new weights nor a new parametrisation needs a new compilation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.pytensorf import constant_fold
+from pymc.initial_point import make_initial_point_expression
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.pytensorf import constant_fold, find_rng_nodes, reseed_rngs
+from pytensor.compile.mode import Mode
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import graph_replace, rewrite_graph
@@ -71,6 +75,26 @@ def joined(variables: Sequence[Any]) -> Any:
     """One float64 vector."""
     flat = [tensor(v).ravel().astype("float64") for v in variables]
     return pt.concatenate(flat) if flat else pt.zeros(1, dtype="float64")
+
+
+def random_function(inputs: Sequence[Any], output: Any) -> Callable[..., np.ndarray]:
+    """A function (rng, rows, *others) that draws `output` for each row of its first input, on streams of its own."""
+    streams = {old: pytensor.shared(np.random.default_rng()) for old in find_rng_nodes([output])}
+    # The interpreter is slower per draw than compiled code, but starts at once.
+    function = pm.compile(
+        list(inputs),
+        graph_replace(output, streams, strict=False),
+        mode=Mode(linker="py", optimizer="fast_compile"),
+        on_unused_input="ignore",
+        trust_input=True,
+    )
+
+    def draw(rng: np.random.Generator, rows: np.ndarray, *others: np.ndarray) -> np.ndarray:
+        reseed_rngs(list(streams.values()), int(rng.integers(2**63)))
+        with np.errstate(all="ignore"):
+            return np.array([function(row, *others) for row in rows])
+
+    return draw
 
 
 class Graph:
@@ -153,10 +177,10 @@ class Graph:
             values[value] = value.type.filter_variable(piece)
         return pieces, values, jacobians, locations + scales
 
-    def _frozen(self, outputs: Sequence[Any]) -> list[Any]:
-        """Replace pm.Data by its current value, and swappable data by its place in `w`."""
+    def _frozen(self, outputs: Sequence[Any], new: Mapping[Any, Any] | None = None) -> list[Any]:
+        """Replace pm.Data by its `new` or else its current value, and swappable data by its place in `w`."""
         shared = [v for v in ancestors(outputs) if isinstance(v, SharedVariable) and hasattr(v.type, "dtype")]
-        data = {v: v.type.filter_variable(v.type.constant_type(v.type, v.get_value())) for v in shared}
+        data = {v: v.type.filter_variable(v.type.constant_type(v.type, (new or {}).get(v, v.get_value()))) for v in shared}
         data |= {v: slot.symbol(self.w, v) for v, slot in self.swapped.items()}
         return graph_replace(list(outputs), data, strict=False)
 
@@ -164,10 +188,31 @@ class Graph:
         parts = {piece: slot.symbol(self.x, piece) for piece, slot in zip(self._placed[0], self.layout, strict=True)}
         return graph_replace(list(outputs), parts, strict=False)
 
-    def centred(self, outputs: Sequence[Any]) -> list[Any]:
+    def centred(self, outputs: Sequence[Any], new: Mapping[Any, Any] | None = None) -> list[Any]:
         """Functions of the value variables, as functions of an x in the model's own parametrisation."""
         parts = {value: slot.symbol(self.x, value) for value, slot in zip(self._values, self.layout, strict=True)}
-        return self._frozen(graph_replace(list(outputs), parts, strict=False))
+        return self._frozen(graph_replace(list(outputs), parts, strict=False), new)
+
+    def logp_at(self, values: Mapping[Any, Any]) -> list[Any]:
+        """The log density of some observed variables at other values, as the model itself derives it."""
+        model = self.terms.model
+        terms = transformed_conditional_logp(
+            list(values), rvs_to_values={**model.rvs_to_values, **values}, rvs_to_transforms=model.rvs_to_transforms
+        )
+        return [tensor(term) for term in terms]
+
+    def forward(self, fixed: Mapping[Any, Any]) -> Any:
+        """The x at which some variables take given values, and the others are drawn from their prior."""
+        model = self.terms.model
+        return joined(
+            make_initial_point_expression(
+                free_rvs=model.free_RVs,
+                rvs_to_transforms=model.rvs_to_transforms,
+                initval_strategies=fixed,
+                default_strategy="prior",
+                return_transformed=True,
+            )
+        )
 
     def weighted(self, term: Any) -> Any:
         """The sum of a tempered term under its weights in `w`. A weight of 0 times −∞ is 0."""

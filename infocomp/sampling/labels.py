@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from pymc.backends.arviz import find_constants, find_observations
 from pytensor.graph.basic import Constant
@@ -16,18 +15,12 @@ from infocomp.sampling.graph import Graph
 from infocomp.sampling.terms import is_loss, value_of
 
 
-def _saveable(values: Any) -> np.ndarray:
-    index = pd.Index(list(values), tupleize_cols=False)
-    plain = isinstance(index.dtype, np.dtype) and index.dtype.kind in "biufMm"
-    return index.to_numpy() if plain else np.array([str(value) for value in index])
-
-
 class Labels:
     """What a fit needs of the model besides its density."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, model = graph, graph.terms.model
-        self.coords = {name: _saveable(values) for name, values in model.coords.items() if values is not None}
+        self.coords = {name: result.saveable(values) for name, values in model.coords.items() if values is not None}
         self.dims = {name: list(dims) for name, dims in model.named_vars_to_dims.items()}
         self.observed = {name: np.array(v) for name, v in find_observations(model).items()}
         self.constant = {name: np.array(v) for name, v in find_constants(model).items()}

@@ -132,6 +132,9 @@ def _log_density(size: Any, z: Any, gradient: Any, value: Any, user_data: Any) -
             gradient[i] += root[j * k + i] * slope
         if not dense:
             gradient[j] = root[j] * slope
+    for j in range(k):
+        # nutpie refuses to start on a plateau. A leapfrog step stays valid under any gradient.
+        gradient[j] = gradient[j] or 1e-4
     return 0 if np.isfinite(total) else 4
 
 

@@ -10,14 +10,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pymc as pm
-from pymc.initial_point import make_initial_point_expression
-from pymc.pytensorf import replace_rng_nodes, reseed_rngs
-from pytensor.compile.mode import Mode
 
 from infocomp.protocol import Run
 from infocomp.sampling import nuts, smc
-from infocomp.sampling.graph import joined
+from infocomp.sampling.graph import random_function
 from infocomp.sampling.target import Sample, Target
 
 POOL = 256
@@ -57,24 +53,10 @@ class Prior:
         if len(fixed) == len(model.free_RVs):
             return given
         if tuple(fixed) not in self._forward_functions:
-            outputs = make_initial_point_expression(
-                free_rvs=model.free_RVs,
-                rvs_to_transforms=model.rvs_to_transforms,
-                initval_strategies=dict(zip(fixed, graph.centred(model.replace_rvs_by_values(fixed)), strict=True)),
-                default_strategy="prior",
-                return_transformed=True,
-            )
-            # The interpreter is slower per draw than compiled code, but starts at once.
-            mode = Mode(linker="py", optimizer="fast_compile")
-            drawn = replace_rng_nodes(graph.centred([joined(outputs)]))
-            self._forward_functions[tuple(fixed)] = pm.compile(
-                [graph.x, graph.w], drawn[0], mode=mode, on_unused_input="ignore", trust_input=True
-            )
-        function = self._forward_functions[tuple(fixed)]
-        streams = [v for v in function.get_shared() if isinstance(v.get_value(borrow=True), np.random.Generator)]
-        reseed_rngs(streams, int(rng.integers(2**63)))
-        with np.errstate(all="ignore"):
-            x = np.array([function(row, self.target.w) for row in given])
+            values = dict(zip(fixed, graph.centred(model.replace_rvs_by_values(fixed)), strict=True))
+            (drawn,) = graph.centred([graph.forward(values)])
+            self._forward_functions[tuple(fixed)] = random_function([graph.x, graph.w], drawn)
+        x = self._forward_functions[tuple(fixed)](rng, given, self.target.w)
         kept = graph.coordinates(fixed)
         x[:, kept] = given[:, kept]
         return x

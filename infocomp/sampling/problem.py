@@ -1,6 +1,7 @@
 """A compiled PyMC model with weights on its observations, as a `Problem`."""
 
 import json
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, wraps
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from infocomp.checks import Unsupported
 from infocomp.protocol import Problem, Run
 from infocomp.result import Complexity, Estimate, Groups
 from infocomp.sampling import nuts, routes
+from infocomp.sampling.graph import joined
 from infocomp.sampling.target import Sample, Target
 
 if TYPE_CHECKING:
@@ -21,14 +23,15 @@ if TYPE_CHECKING:
 
 METHODS = {"nuts": "NUTS and bridge sampling", "smc": "annealed SMC", "pymc": "PyMC's step methods"}
 _threads = cache(ThreadpoolController)
+_lock = threading.RLock()
 
 
 def single_threaded[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    """Keep BLAS from competing with the chains for cores."""
+    """Keep BLAS from competing with the chains for cores, and other threads out of PyTensor, which is not safe for them."""
 
     @wraps(function)
     def limited(*args: P.args, **kwargs: P.kwargs) -> T:
-        with _threads().limit(limits=1, user_api="blas"):
+        with _lock, _threads().limit(limits=1, user_api="blas"):
             return function(*args, **kwargs)
 
     return limited
@@ -38,7 +41,16 @@ class PyMCProblem(Problem):
     def __init__(self, model: "CompiledModel", build: "Build", weights: np.ndarray | None) -> None:
         self.model, self.build, self.weights = model, build, weights
         self.record = build.labels.record(weights, build.source.prior_uses_data)
+        self.derived = frozenset(v.name for v in build.terms.model.deterministics if v.name not in build.source.coefficients)
         self.attrs = {"tempered": ", ".join(t.name for t in build.terms.tempered), "potentials": json.dumps(model.potentials)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self.model, self.weights)
+
+    @property
+    def rung_draws(self) -> int:  # type: ignore[override]
+        """The loss is noisier the more parameters there are."""
+        return int(np.clip(20 * self.build.graph.origin.size, 250, 1000))
 
     def target(self, run: Run) -> Target:
         """The compiled density under this problem's weights."""
@@ -70,7 +82,7 @@ class PyMCProblem(Problem):
         groups = self.groups(sample.target.centred(points), points.log_lik, log_w, run.chains, run)
         statistics = {"lp": points.value(1 / lam), "diverging": np.zeros(run.size, dtype=bool), **sample.statistics}
         groups["sample_stats"] = result.draws_group(statistics, run.chains)
-        return Estimate(complexity, METHODS[sample.method], groups, {"sampler": sample.method, **self.attrs})
+        return Estimate(complexity, METHODS[sample.method], groups, {"sampler": sample.method})
 
     @single_threaded
     def complexity(self, lam: float, run: Run) -> Complexity:
@@ -130,16 +142,24 @@ class PyMCProblem(Problem):
         labels = self.build.labels
         return {"pointwise": labels.draws(labels.per_point(self.pointwise(groups)), chains)}
 
-    def parameters(self, fit: Groups, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
-        x = self.build.x_of(fit)
-        if names is None:
-            return {"unconstrained": x[:, self.build.target.free]}
-        return super().parameters({"posterior": self.build.posterior(x, 1, names)}, names)
+    @single_threaded
+    def posterior(self, refit: Groups, names: Sequence[str] | None) -> xr.Dataset:
+        return self.build.posterior(self.build.x_of(refit), 1, names)
+
+    def coordinates(self, refit: Groups) -> np.ndarray:
+        return self.build.x_of(refit)[:, self.build.target.free]
+
+    @property
+    def responses(self) -> np.ndarray:
+        observed = self.build.labels.observed
+        rows = [np.reshape(observed.get(slot.name, np.zeros(slot.size)), (slot.size, -1))[:, 0] for slot in self.build.graph.points]
+        return np.concatenate(rows)
 
     def plug_in(self, fit: Groups, log_weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        from infocomp.sampling.marginals import mean_point
-
-        means = mean_point(self.build, self.build.x_of(fit), np.exp(log_weights))
+        if self.build.target.discrete.size:
+            return super().plug_in(fit, log_weights, rows)
+        draws = self.build.evaluate(self.build.terms.model.free_RVs, self.build.x_of(fit))
+        means = self.build.unconstrain([np.tensordot(np.exp(log_weights).T, values, 1) for values in draws])
         return np.diagonal(self.pointwise({"unconstrained": self.build.unconstrained(means, 1)}, rows))
 
     @single_threaded
@@ -149,14 +169,27 @@ class PyMCProblem(Problem):
         return sandwich(self, run)
 
     def log_prior(self, fit: Groups) -> np.ndarray:
-        from infocomp.sampling.marginals import log_prior
+        terms, graph = self.build.terms, self.build.graph
+        parts = terms.model.logp([*terms.model.free_RVs, *terms.prior_potentials], jacobian=False)
+        return self.build.native(graph.centred([joined([parts])])[0])(self.build.x_of(fit), self.build.w, 1)[:, 0]
 
-        return log_prior(self.build, self.build.x_of(fit))
+    def prior_marginals(self, names: Sequence[str], run: Run) -> Iterator[tuple[str, Any]]:
+        from infocomp.sampling.laws import known_law
 
-    def prior_marginals(self, fit: Groups, run: Run) -> Iterator[tuple[str, Any]]:
-        from infocomp.sampling.marginals import prior_marginals
+        build, prior = self.build, self.build.prior
+        if prior.failure:
+            raise Unsupported(f"There is no information gain without a proper prior. {prior.failure}")
+        x = prior.draw(20_000, run.rng)
+        draws = {"posterior": build.posterior(x, 1, names)}
+        for name in names:
+            rv = build.terms.model[name]
+            plain = rv in build.terms.model.free_RVs and rv not in prior.block and name not in build.source.shifted
+            law = known_law(rv, lambda values: build.evaluate(values, x[:4000] if build.terms.parents(values) else x[:1])) if plain else None
+            yield name, law or result.stacked(draws, "posterior", name)
 
-        return prior_marginals(self.build, [str(name) for name in fit["posterior"].data_vars], run)
+
+def _restored(model: "CompiledModel", weights: np.ndarray | None) -> PyMCProblem:
+    return PyMCProblem(model, model.build, weights)
 
 
 def spread_rows(sample: Sample, run: Run) -> np.ndarray:

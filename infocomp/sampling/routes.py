@@ -33,6 +33,11 @@ def can_anneal(target: Target, prior: Prior, run: Run) -> bool:
     return run.sampler == "smc" or (run.sampler == "auto" and not prior.failure and smc_work(target) < AUTOMATIC_SMC_LIMIT)
 
 
+def chains_first(target: Target, anneal: bool, run: Run) -> bool:
+    """Whether to try Markov chains before SMC. For discrete variables they give no ln Z."""
+    return run.sampler != "smc" and not (anneal and (target.discrete.size > 0 or not target.differentiable))
+
+
 def scouted(sample: Sample, prior: Prior, starts: int = 48) -> list[Gaussian]:
     """Look for mass that the sample missed, note it among the doubts, and return the modes found."""
     if prior.failure:
@@ -88,7 +93,7 @@ def by_chains(target: Target, prior: Prior, beta: float, run: Run) -> Sample:
 def sample_posterior(target: Target, prior: Prior, beta: float, run: Run) -> Sample:
     """Draws and ln Z by the cheapest route that can be trusted."""
     anneal = can_anneal(target, prior, run)
-    if run.sampler != "smc" and not (anneal and (target.discrete.size or not target.differentiable)):
+    if chains_first(target, anneal, run):
         sample = by_chains(target, prior, beta, run)
         if not sample.doubts or not anneal:
             if sample.doubts and not prior.failure:

@@ -1,0 +1,1 @@
+"""Countable and conjugate classes, solved exactly."""

@@ -1,0 +1,199 @@
+"""One table across estimators, models and values of λ."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from infocomp import checks, result
+from infocomp.diagnostics.divergences import compute_divergence
+from infocomp.diagnostics.loo import loo
+from infocomp.diagnostics.summary import mean_divergence, summary, unit
+from infocomp.estimators import gibbs
+from infocomp.models import model_of
+from infocomp.protocol import Model
+
+RANKINGS = ["objective", "loo", "held_out", "rho_divergence"]
+
+
+def refuse_unlike(fits: Mapping[Any, xr.DataTree]) -> None:
+    """Scores compare only on the same data, measured in the same way."""
+    (first, one), *others = ((name, result.record_of(result.check(fit))) for name, fit in fits.items())
+    for name, other in others:
+        pair = f"{first!r} and {name!r}"
+        if (one.fingerprint, one.weights_fingerprint) != (other.fingerprint, other.weights_fingerprint):
+            raise ValueError(f"{pair} were fitted to different data or data_weights, so they cannot be compared.")
+        if one.measure != other.measure:
+            raise ValueError(f"The losses of {pair} are of different kinds, {one.measure} and {other.measure}.")
+        if one.resolution != other.resolution:
+            raise ValueError(
+                f"{pair} read the data at different resolutions, {one.resolution:g} and {other.resolution:g}. "
+                "Give the classes the same resolution=; 0 takes the values as exact."
+            )
+        if one.n != other.n and not (one.no_pointwise or other.no_pointwise):
+            raise ValueError(f"{pair} score different numbers of observations, {one.n} and {other.n}.")
+
+
+def _stacking(scores: np.ndarray) -> np.ndarray:
+    """The weights whose mixture of the predictives scores best (Yao, Vehtari, Simpson and Gelman 2018)."""
+    scores = scores[:, np.isfinite(scores).any(axis=0)]
+    densities = np.exp(scores - scores.max(axis=0))
+
+    def cost(logits: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = softmax(logits)
+        mixture = weights @ densities + 1e-300
+        return -np.log(mixture).sum(), -weights * ((densities / mixture).sum(axis=1) - mixture.size)
+
+    return softmax(minimize(cost, np.zeros(len(scores)), jac=True).x)
+
+
+def _each(value: Any, names: list[Any], what: str) -> dict[Any, Any]:
+    """One value for all the fits, or a dict with one per name."""
+    if isinstance(value, Mapping) and (what == "models" or set(value) == set(names)):
+        if missing := set(names) - set(value):
+            raise ValueError(f"{what} has no entry for {sorted(map(str, missing))}.")
+        return dict(value)
+    return dict.fromkeys(names, value)
+
+
+def compare(
+    fits: Mapping[Any, xr.DataTree],
+    *,
+    models: Any = None,
+    test_data: Any = None,
+    reference: Any = None,
+    by: str | None = None,
+    rho: float = 0.5,
+    units: str = "nats",
+    data: Any = None,
+) -> pd.DataFrame:
+    """Compare fits of the same data, best first.
+
+    Parameters
+    ----------
+    fits
+        Fits by name.
+    models
+        One model, or one per name. Needed for `test_data` and `reference`, and to cross-validate MDL.
+    test_data
+        New observations, or such data by name. A PyMC model with covariates takes a dict of new ``pm.Data`` and
+        observed values, or a model built on them. Bambi takes a data frame, and `LinearRegression` a pair (X, y).
+    reference
+        A true distribution, to which the mean ρ-divergence of each fit is added.
+    by
+        ``"held_out"``, ``"loo"``, ``"objective"`` or ``"rho_divergence"``. The default is ``"held_out"`` if there is
+        test data; ``"objective"`` if all fits share one estimator and one λ; and ``"loo"`` otherwise, because
+        objectives at different λ are not comparable, and at one λ Gibbs is below MDL by construction.
+    rho, units
+        For the divergence; and ``"nats"`` or ``"bits"``.
+    data
+        The training data, if they were too large to store on the fits.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``diff`` is the distance from the best by the measure named in ``ranked_by``, and ``diff_se`` its error.
+        ``weight`` is ∝ exp(−objective/λ) when ranking by the objective, and the stacking weight for a score.
+        ``score`` is the summed log predictive density, held out or leave-one-out; higher is better.
+    """
+    if isinstance(fits, xr.DataTree) or not isinstance(fits, Mapping) or not fits:
+        raise TypeError("fits must be a dict of fits by name, with at least one entry.")
+    refuse_unlike(fits)
+    names, table = list(fits), summary(fits, units=units)
+    one_lam = table["lam"].nunique() == 1
+    if by is None:
+        comparable = one_lam and table["estimator"].nunique() == 1 and table["objective"].notna().all()
+        by = "held_out" if test_data is not None else "objective" if comparable else "loo"
+    checks.choice(by, "by", RANKINGS)
+    if by == "objective" and not one_lam:
+        raise ValueError('Objectives at different λ are not comparable: a smaller λ is always lower. Use by="loo".')
+    if (by == "held_out" and test_data is None) or (by == "rho_divergence" and reference is None):
+        raise ValueError(f"by={by!r} needs {'test_data' if by == 'held_out' else 'reference'}.")
+    given = _each(models, names, "models")
+    resolved: dict[int, Model] = {}
+
+    def model(name: Any) -> Model:
+        # A PyMC model that serves several fits is compiled once.
+        key = id(given[name])
+        resolved[key] = model_of(fits[name], resolved.get(key, given[name]))
+        return resolved[key]
+
+    scores = None
+    if test_data is not None and by != "loo":
+        tests = _each(test_data, names, "test_data")
+        scores = [np.ravel(model(name).held_out(fits[name], tests[name])) for name in names]
+    elif by == "loo" or all(_scored_at_once(fit) for fit in fits.values()):
+        found = [loo(fits[name], model(name) if models is not None else None, data=data) for name in names]
+        scores = [one.elpd_i.values.ravel() for one in found]
+        for name in table.index[[one.warning and by == "loo" for one in found]]:
+            table.loc[name, ["reliable", "reason"]] = False, f"{table.loc[name, 'reason']} Some Pareto k are high.".strip()
+    if scores is not None:
+        if len({score.size for score in scores}) > 1:
+            raise ValueError("The fits score different numbers of points, so their scores cannot be compared.")
+        points = np.array(scores) * unit(units)
+        with np.errstate(invalid="ignore"):
+            table["score"], table["score_se"] = points.sum(axis=1), np.sqrt(points.shape[1] * points.var(axis=1))
+    if reference is not None:
+        measured = (compute_divergence(fits[name], model(name), reference=reference, rho=rho) for name in names)
+        table[["rho_divergence", "rho_divergence_mcse"]] = [mean_divergence(fit, "rho_divergence") for fit in measured]
+    cost = (table[by] if by in table else -table["score"]).to_numpy()
+    order = np.argsort(cost, kind="stable")
+    with np.errstate(invalid="ignore"):
+        if by in table:
+            errors = np.hypot(table[f"{by}_mcse"].to_numpy(), table[f"{by}_mcse"].iloc[order[0]])
+            weights = softmax(np.nan_to_num(-cost / unit(units) / table["lam"].iloc[0], nan=-np.inf)) if by == "objective" else np.nan
+        else:
+            errors = np.sqrt(points.shape[1] * (points - points[order[0]]).var(axis=1))
+            weights = _stacking(points / unit(units))
+        table = table.assign(diff=cost - cost[order[0]], diff_se=errors, weight=weights, ranked_by=by).iloc[order]
+    table.iloc[0, table.columns.get_indexer(["diff", "diff_se"])] = 0.0
+    front = ["ranked_by", "diff", "diff_se", "weight"]
+    back = ["kind", "reliable", "reason"]
+    table = table[[*front, *table.columns.difference(front + back, sort=False), *back]]
+    table.insert(0, "rank", range(len(table)))
+    table.attrs = {"ranked_by": by, "units": units}
+    return table
+
+
+def _scored_at_once(fit: xr.DataTree) -> bool:
+    """Whether leave-one-out needs neither the model nor refits."""
+    stored = "leave_one_out" in fit.children or ("pointwise" in fit.children and fit.attrs["estimator"] == "gibbs")
+    return stored and not fit.attrs["no_pointwise"] and fit.attrs["n"] > 1 and np.prod(result.sample_shape(fit)) not in range(2, 25)
+
+
+def bayes_factor(first: Any, second: Any, data: Any = None, *, lam: float = 1.0, **options: Any) -> pd.Series:
+    """The ratio of two models' evidence, Z(first) / Z(second).
+
+    Parameters
+    ----------
+    first, second
+        PyMC or Bambi models, classes, or Gibbs fits of them.
+    data, lam, **options
+        As in `gibbs`, for whichever is not yet fitted.
+
+    Returns
+    -------
+    pandas.Series
+        ``bayes_factor``, ``log_bayes_factor``, the latter's ``mcse``, ``reliable`` and ``reason``.
+    """
+    rng = np.random.default_rng(options.pop("random_seed", None))
+    fits = {
+        name: one if isinstance(one, xr.DataTree) else gibbs(one, data if isinstance(one, Model) and not hasattr(one, "build") else None, lam=lam, random_seed=rng, **options)
+        for name, one in (("first", first), ("second", second))
+    }
+    refuse_unlike(fits)
+    table = summary(fits)
+    if table["lam"].nunique() > 1 or (table["estimator"] != "gibbs").any():
+        raise ValueError("A Bayes factor needs two Gibbs fits at the same λ.")
+    reasons = [f"{name.capitalize()}: {reason}" for name, reason in table["reason"].items() if reason]
+    if used := [fit.attrs["prior_uses_data"] for fit in fits.values() if fit.attrs["prior_uses_data"]]:
+        reasons.append(f"{used[0]} A Bayes factor needs priors that are fixed in advance.")
+        result.warn(reasons[-1:])
+    log_ratio = table["log_z"].iloc[0] - table["log_z"].iloc[1]
+    with np.errstate(over="ignore"):
+        values = [np.exp(log_ratio), log_ratio, np.hypot(*table["log_z_mcse"]), not reasons, " ".join(reasons)]
+    return pd.Series(values, ["bayes_factor", "log_bayes_factor", "mcse", "reliable", "reason"], dtype=object)

@@ -1,0 +1,139 @@
+"""The predictive distribution of a fit, and ρ-divergences."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from infocomp import checks, result
+from infocomp.laws.base import Law
+from infocomp.laws.divergence import Divergence, divergence
+from infocomp.laws.families import as_law
+from infocomp.models import model_of
+from infocomp.protocol import Model
+from infocomp.result import Groups
+
+# Without a formula, a regression's rows are sampled once draws × rows exceeds this.
+INTEGRALS = 400_000
+
+
+def predictive(fit: xr.DataTree, model: Any = None, *, var_name: str | None = None) -> Any:
+    """The posterior mixture E_W p_θ, with SciPy's methods.
+
+    It has ``pdf`` and ``logpdf`` or ``pmf`` and ``logpmf``, and ``cdf``, ``sf``, ``ppf``, ``interval`` and ``rvs``.
+    A regression has one distribution per row of the model's current covariates, and arguments broadcast against
+    the rows as they do for SciPy's array parameters. A sequence class gives a `SequenceModel`.
+
+    Parameters
+    ----------
+    fit, model
+        A fit and the model that made it.
+    var_name
+        The observed variable, if a PyMC model has several.
+    """
+    return model_of(result.check(fit), model).predictive(fit, **({"var_name": var_name} if var_name else {}))
+
+
+def rho_divergence(
+    q: Any, p: Any, *, rho: float = 0.5, log_form: bool = False, return_error: bool = False, random_seed: Any = 0
+) -> Any:
+    """D_ρ(q‖p) = (1 − ∫ q^(1−ρ) p^ρ) / (ρ(1−ρ)).
+
+    ρ = ½ gives 2∫(√p − √q)²; ρ = 0 gives KL(q‖p), and ρ = 1 gives KL(p‖q). Common families have closed forms.
+    Other laws on the line are summed or integrated adaptively, and the rest are averaged by Monte Carlo.
+
+    Parameters
+    ----------
+    q, p
+        SciPy or PyMC distributions, probability vectors, or predictives. Array parameters give an array.
+    rho
+        From 0 to 1.
+    log_form
+        Return D̄_ρ = −ln ∫ q^(1−ρ) p^ρ / (ρ(1−ρ)) instead, which the risk bounds are about.
+    return_error
+        Also return the numerical or Monte Carlo error of D_ρ. Otherwise an error above 1% gives a warning.
+    random_seed
+        For Monte Carlo.
+    """
+    rho = checks.fraction(rho, "rho", closed=True)
+    found = divergence(as_law(q, "q"), as_law(p, "p"), rho, np.random.default_rng(random_seed))
+    value = np.asarray(found.log_form if log_form else found.value)[()]
+    if return_error:
+        return value, found.error[()]
+    if (found.error > 0.01 * found.value + 1e-6).any():
+        result.warn([f"The divergence was found by {found.method} with an error of up to {found.error.max():.2g}."])
+    return value
+
+
+def per_draw(fit: Groups, model: Model, reference: Law, rho: float, rng: np.random.Generator, **which: Any) -> tuple[np.ndarray, np.ndarray, float, str]:
+    """D_ρ and D̄_ρ from `reference` to each draw, averaged over rows; the error of the first's mean; the method."""
+    members, places = model.distinct_members(fit, **which)
+    count = members.shape[0]
+    try:
+        rows = np.broadcast_shapes(members.shape[1:], reference.shape)
+    except ValueError:
+        raise ValueError(f"reference has shape {reference.shape}, but the model's rows have shape {members.shape[1:]}.") from None
+    if len(members.shape) <= len(rows):
+        members = members[(slice(None), *[None] * len(rows))]
+    size, sampled = int(np.prod(rows)), int(np.prod(rows))
+
+    def at(flat: np.ndarray) -> Divergence:
+        index = np.unravel_index(flat, rows)
+
+        def pick(shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+            return tuple(i % length for i, length in zip(index[len(rows) - len(shape) :], shape, strict=True))
+
+        some = reference[pick(reference.shape)] if reference.shape else reference
+        return divergence(some, members[(slice(None), *pick(members.shape[1:]))], rho, rng, fine=False)
+
+    if rows and members.integrable and reference.integrable and count * size > INTEGRALS and at(np.zeros(1, dtype=int)).method != "closed form":
+        sampled = min(size, max(INTEGRALS // count, 30))
+    found = at(rng.choice(size, sampled, replace=False)) if sampled < size else divergence(reference, members, rho, rng, fine=count * size <= 64)
+    value, log_form, error = (np.reshape(a, (count, -1))[places] for a in (found.value, found.log_form, found.error))
+    # Monte Carlo errors are independent across rows; those of a quadrature may not be.
+    total = error.mean() / (np.sqrt(sampled) if found.method == "Monte Carlo" else 1)
+    if sampled < size:
+        total = np.hypot(total, value.mean(axis=0).std(ddof=1) * np.sqrt(1 / sampled - 1 / size))
+    method = found.method + (f" on {sampled} of {size} rows" if sampled < size else "")
+    return value.mean(axis=1), log_form.mean(axis=1), float(total), method
+
+
+def compute_divergence(
+    fit: xr.DataTree, model: Any = None, *, reference: Any = None, rho: float = 0.5, var_name: str | None = None, random_seed: Any = 0
+) -> xr.DataTree:
+    """Add D_ρ(reference ‖ p_θ) for each draw θ to a copy of the fit, in its ``information`` group.
+
+    For a regression the divergence is conditional on the covariates and averaged over the rows.
+
+    Parameters
+    ----------
+    fit, model
+        A fit and the model that made it.
+    reference
+        A true distribution, with one per row for a regression, or another fit's `predictive`. The result is
+        called ``rho_divergence``. Without it the fit's own predictive is used and the result is ``rho_spread``,
+        which shows how much the draws differ, and can be small far from the truth.
+    rho
+        From 0 to 1.
+    var_name
+        The observed variable, if a PyMC model has several.
+    random_seed
+        For Monte Carlo, and for sampling rows when they are many and there is no closed form.
+
+    Returns
+    -------
+    xarray.DataTree
+        The new variable's attributes hold ``rho``, ``reference``, ``method`` and the ``error`` of its mean that
+        is due to the integration.
+    """
+    rho, resolved = checks.fraction(rho, "rho", closed=True), model_of(result.check(fit), model)
+    if isinstance(reference, xr.DataTree):
+        raise TypeError("reference must be a distribution. For another fit, pass ic.predictive(other_fit, its_model).")
+    which = {"var_name": var_name} if var_name else {}
+    law = resolved.predictive(fit, **which) if reference is None else as_law(reference, "reference")
+    values, _, error, method = per_draw(fit, resolved, law, rho, np.random.default_rng(random_seed), **which)
+    family = getattr(law, "name", "") or type(reference).__name__
+    attrs = {"rho": rho, "reference": "the fit's own predictive" if reference is None else family, "method": method, "error": error}
+    fit = fit.copy()
+    fit["information"]["rho_spread" if reference is None else "rho_divergence"] = (result.SAMPLE_DIMS, values.reshape(result.sample_shape(fit)), attrs)
+    return fit

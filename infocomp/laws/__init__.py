@@ -1,0 +1,1 @@
+"""Probability distributions behind one interface, and the divergences between them."""

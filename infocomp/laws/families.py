@@ -1,0 +1,188 @@
+"""SciPy's distributions, probability vectors and other objects with a log density, as `Law`s."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from infocomp import checks
+from infocomp.laws.base import Law, Stack
+from infocomp.numerics.logspace import log
+
+
+class Family(Law):
+    """One of SciPy's classic univariate families, with arrays of parameters."""
+
+    def __init__(self, generator: Any, **parameters: Any) -> None:
+        self.generator, self.discrete = generator, isinstance(generator, stats.rv_discrete)
+        defaults = {"loc": 0.0} if self.discrete else {"loc": 0.0, "scale": 1.0}
+        self.parameters = {name: np.asarray(value, dtype=float) for name, value in (defaults | parameters).items()}
+        self.shape = np.broadcast_shapes(*(value.shape for value in self.parameters.values()))
+        # The name is trusted only for SciPy's own families.
+        self.name = generator.name if type(getattr(stats, generator.name, None)) is type(generator) else ""
+
+    @classmethod
+    def of(cls, frozen: Any) -> "Family":
+        """From a frozen SciPy distribution."""
+        names = [*(frozen.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
+        return cls(frozen.dist, **dict(zip(names, frozen.args, strict=False)), **frozen.kwds)
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            if self.name in ("norm", "laplace"):
+                # Ten times faster than SciPy's general route, and free of its underflow in Laplace's tails.
+                z = (x - self.parameters["loc"]) / self.parameters["scale"]
+                core = z * z / 2 + np.log(2 * np.pi) / 2 if self.name == "norm" else np.abs(z) + np.log(2)
+                return -core - np.log(self.parameters["scale"])
+            return (self.generator.logpmf if self.discrete else self.generator.logpdf)(x, **self.parameters)
+
+    def cdf(self, x: Any) -> np.ndarray:
+        return self.generator.cdf(x, **self.parameters)
+
+    def ppf(self, q: Any) -> np.ndarray:
+        return self.generator.ppf(q, **self.parameters)
+
+    def support(self) -> tuple[Any, Any]:
+        return self.generator.support(**self.parameters)
+
+    def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        whole = {k: v.astype(int) if self.discrete and (v % 1 == 0).all() else v for k, v in self.parameters.items()}
+        return np.asarray(self.generator.rvs(size=size + self.shape, random_state=rng, **whole))
+
+    def __getitem__(self, index: Any) -> "Family":
+        parts = {name: np.broadcast_to(value, self.shape)[index] for name, value in self.parameters.items()}
+        return Family(self.generator, **parts)
+
+
+class Table(Law):
+    """Masses on 0, 1, …, k − 1, along the last axis."""
+
+    discrete = True
+
+    def __init__(self, log_masses: np.ndarray) -> None:
+        self.log_masses, self.shape = log_masses, log_masses.shape[:-1]
+
+    @classmethod
+    def of(cls, masses: Any) -> "Table":
+        """From a user's probabilities."""
+        masses = checks.finite(masses, "A probability vector")
+        if not masses.ndim or (masses < 0).any() or not np.allclose(masses.sum(axis=-1), 1, rtol=0, atol=1e-6):
+            raise ValueError("A probability vector must be non-negative and sum to 1.")
+        return cls(log(masses / masses.sum(axis=-1, keepdims=True)))
+
+    def _look_up(self, table: np.ndarray, symbol: np.ndarray) -> np.ndarray:
+        rows = np.arange(int(np.prod(self.shape))).reshape(self.shape)
+        return table.reshape(-1, table.shape[-1])[rows, np.nan_to_num(symbol).clip(0, table.shape[-1] - 1).astype(int)]
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        valid = (x >= 0) & (x < self.log_masses.shape[-1]) & (x == np.floor(x))
+        return np.where(valid, self._look_up(self.log_masses, x), -np.inf)
+
+    def cdf(self, x: Any) -> np.ndarray:
+        x = checks.floats(x, "x")
+        totals = np.cumsum(np.exp(self.log_masses), axis=-1)
+        return np.where(x < 0, 0.0, self._look_up(totals / totals[..., -1:], x))[()]
+
+    def support(self) -> tuple[Any, Any]:
+        return 0, self.log_masses.shape[-1] - 1
+
+    def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        if not self.shape:
+            return rng.choice(self.log_masses.size, size=size, p=np.exp(self.log_masses))
+        return np.argmax(self.log_masses + rng.gumbel(size=size + self.log_masses.shape), axis=-1)
+
+    def landmarks(self, fine: bool) -> np.ndarray:
+        return np.array(self.support(), dtype=float)
+
+    def __getitem__(self, index: Any) -> "Table":
+        return Table(self.log_masses[(*np.index_exp[index], slice(None))])
+
+
+class Wrapped(Law):
+    """Any other object with `logpdf` or `logpmf`: SciPy's multivariate and newer distributions, or a user's own."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.discrete = not hasattr(source, "logpdf") or any(
+            base.__name__ == "DiscreteDistribution" for base in type(source).__mro__
+        )
+        if hasattr(source, "icdf"):
+            self.shape = np.shape(source.median())
+        elif hasattr(source, "rvs"):
+            self.event_shape = np.shape(source.rvs(size=2, random_state=np.random.default_rng(0)))[1:]
+        self.integrable = not self.event_shape and hasattr(source, "cdf")
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        function = self.source.logpmf if self.discrete else self.source.logpdf
+        if not self.event_shape:
+            return np.asarray(function(x))
+        return np.reshape(function(x.reshape(-1, *self.event_shape)), x.shape[: x.ndim - len(self.event_shape)])
+
+    def cdf(self, x: Any) -> np.ndarray:
+        if not hasattr(self.source, "cdf"):
+            return super().cdf(x)
+        return self.source.cdf(np.floor(x) if self.discrete else x)
+
+    def ppf(self, q: Any) -> np.ndarray:
+        return (getattr(self.source, "icdf", None) or getattr(self.source, "ppf", None) or super().ppf)(q)
+
+    def support(self) -> tuple[Any, Any]:
+        return self.source.support() if hasattr(self.source, "support") else super().support()
+
+    def landmarks(self, fine: bool) -> np.ndarray:
+        # A mixture's quantiles can step over a narrow component.
+        parts = [as_law(part).landmarks(fine) for part in getattr(self.source, "components", ())]
+        return np.concatenate(parts) if parts else super().landmarks(fine)
+
+    def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        if hasattr(self.source, "sample"):
+            return np.asarray(self.source.sample(size, rng=rng))
+        return np.reshape(self.source.rvs(size=int(np.prod(size)), random_state=rng), size + self.event_shape)
+
+
+def as_law(value: Any, name: str = "A distribution") -> Law:
+    """A SciPy or PyMC distribution, a probability vector, a predictive, or any object with a log density."""
+    generators = (stats.rv_continuous, stats.rv_discrete)
+    law: Law
+    if isinstance(value, Law):
+        return value
+    if isinstance(getattr(value, "dist", None), generators):
+        law = Family.of(value)
+    elif isinstance(value, generators):
+        if value.shapes:
+            raise TypeError(f"{name} needs its parameters: write stats.{value.name}(...), not stats.{value.name}.")
+        law = Family(value)
+    elif isinstance(value, stats.Normal):
+        law = Family(stats.norm, loc=value.mu, scale=value.sigma)
+    elif "pytensor" in sys.modules and isinstance(value, sys.modules["pytensor"].graph.basic.Variable):
+        from infocomp.sampling.laws import standalone_law
+
+        law = standalone_law(value)
+    elif hasattr(value, "logpdf") or hasattr(value, "logpmf"):
+        law = Wrapped(value)
+    elif np.ndim(value) and not isinstance(value, str | Mapping):
+        law = Table.of(value)
+    else:
+        raise TypeError(f"{name} must be a SciPy or PyMC distribution or a probability vector, not {type(value).__name__}.")
+    if isinstance(law, Family) and np.isnan(law.support()).any():
+        raise ValueError(f"{name} has invalid parameters for stats.{law.generator.name}.")
+    return law
+
+
+def stack(laws: Sequence[Law]) -> Law:
+    """Single laws as one batch, vectorised if they are of one family."""
+    first = laws[0]
+    if any(law.shape for law in laws):
+        raise ValueError("Each member of a list must be a single distribution. Pass one with array parameters alone.")
+    if any((law.discrete, law.event_shape) != (first.discrete, first.event_shape) for law in laws):
+        raise ValueError("The members must all be densities or all be masses, on the same space.")
+    families = [law for law in laws if isinstance(law, Family) and law.name and law.name == getattr(first, "name", "")]
+    if len(families) == len(laws):
+        names = families[0].parameters
+        return Family(families[0].generator, **{name: [law.parameters[name] for law in families] for name in names})
+    tables = [law.log_masses for law in laws if isinstance(law, Table)]
+    if len(tables) == len(laws) and len({table.size for table in tables}) == 1:
+        return Table(np.array(tables))
+    return Stack(laws)

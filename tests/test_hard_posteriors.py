@@ -1,0 +1,82 @@
+"""Posteriors that NUTS with bridge sampling cannot be trusted on."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import stats
+
+import infocomp as ic
+from tests.truth import QUIET, SEED, assert_close, assert_mean, normal_hierarchy, on_grid
+
+
+def two_modes(d, start, widths=(0.3, 0.3)):
+    """Modes at ±6 in every coordinate, of posterior mass 0.9 and 0.1 when equally wide."""
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, 5, shape=d, initval=np.full(d, start))
+        parts = [np.log(w) + pm.logp(pm.Normal.dist(m, s), x).sum() for w, m, s in zip((0.9, 0.1), (6, -6), widths, strict=True)]
+        pm.Potential("modes", pt.logaddexp(*parts))
+    masses = np.log([0.9, 0.1]) + d * stats.norm.logpdf(6, 0, np.hypot(5, widths))
+    return ic.compile(model, potentials={"modes": "likelihood"}, quiet=True), np.logaddexp(*masses), np.exp(masses[0] - np.logaddexp(*masses))
+
+
+@pytest.mark.parametrize(("d", "start", "widths"), [(1, 6.0, (0.3, 0.3)), (2, -6.0, (0.3, 0.3)), (10, 6.0, (0.3, 0.3)), (4, -6.0, (0.01, 1.0))])
+def test_two_far_modes_when_every_chain_starts_in_one(d, start, widths):
+    model, log_z, share = two_modes(d, start, widths)
+    fit = ic.gibbs(model, **QUIET)
+    assert fit.attrs["sampler"] == "smc"
+    assert_close(fit, "log_z", log_z, 0.04)
+    assert float((fit["posterior"]["x"].isel(x_dim_0=0) > 0).mean()) == pytest.approx(share, abs=0.03)
+
+
+def test_forced_nuts_admits_the_mode_that_it_missed():
+    with pytest.warns(ic.ReliabilityWarning, match="found a mode"):
+        fit = ic.gibbs(two_modes(2, -6.0)[0], sampler="nuts", **QUIET)
+    assert not fit["complexity"]["reliable"]
+
+
+def test_label_switching_alone_and_along_a_path():
+    rng = np.random.default_rng(0)
+    y = np.r_[rng.normal(-2, 1, 20), rng.normal(2, 1, 20)]
+    with pm.Model():
+        pm.NormalMixture("y", [0.5, 0.5], pm.Normal("mu", 0, 3, shape=2), 1, observed=y)
+        model = ic.compile(quiet=True)
+
+    def truth(lam):
+        def log_lik(a, b):
+            return sum(np.logaddexp(stats.norm.logpdf(v, a), stats.norm.logpdf(v, b)) - np.log(2) for v in y)
+
+        return on_grid(lambda a, b: -(a**2 + b**2) / 18, log_lik, lam, *[np.linspace(-15, 15, 301)] * 2)
+
+    fit = ic.gibbs(model, **QUIET)
+    assert_close(fit, "log_z", truth(1)["log_z"], 0.03)
+    assert_close(fit, "kl", truth(1)["kl"], 0.05)
+    path = ic.path(model, lam=[1, 3, 30], **QUIET)
+    assert path["rungs"].attrs["sampler"] == "smc"
+    assert_close(path, "log_z", [truth(lam)["log_z"] for lam in (1, 3, 30)], 0.05)
+
+
+@pytest.mark.parametrize("sampler", ["auto", "smc"])
+def test_a_funnel(sampler):
+    y, sigma = np.random.default_rng(0).normal(0, 10, 10), np.full(10, 10.0)
+    with pm.Model():
+        tau = pm.HalfCauchy("tau", 5)
+        pm.Normal("y", pm.Normal("theta", pm.Normal("mu", 0, 5), tau, shape=10), sigma, observed=y)
+        pm.Deterministic("neck", (tau < 0.5) * 1.0)
+        fit = ic.gibbs(sampler=sampler, **QUIET)
+    log_z = normal_hierarchy(y, sigma, 1)
+    assert_close(fit, "log_z", log_z, 0.03)
+
+    class Neck:
+        def logpdf(self, t):
+            return np.where(t < 0.5, stats.halfcauchy.logpdf(t, scale=5), -np.inf)
+
+    assert_mean(fit, "neck", np.exp(normal_hierarchy(y, sigma, 1, tau=Neck()) - log_z), 0.012)
+
+
+def test_smc_is_unbiased_on_fifty_correlated_predictors():
+    from tests.truth import Regression
+
+    truth = Regression.simulated(100, 49)
+    fit = ic.gibbs(truth.model(), sampler="smc", random_seed=SEED, progressbar=False)
+    assert_close(fit, "log_z", truth.complexity(1)["log_z"], 0.05)
