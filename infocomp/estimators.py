@@ -165,7 +165,7 @@ def compile(model: Any = None, *, potentials: Mapping[str, str] | None = None, q
         Do not print which terms are prior and which are tempered.
     """
     compiled: Any = resolve(model, potentials)
-    if not hasattr(compiled, "build"):
+    if not compiled.sampled:
         raise checks.Unsupported(f"{compiled.name} is solved exactly and needs no compilation. Pass it as it is.")
     compiled.build.target  # noqa: B018
     if not quiet:

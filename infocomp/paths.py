@@ -58,7 +58,8 @@ def path(
     table["wbic"] = ("lam", values[0], {"kind": result.APPROXIMATION, "units": "nats"})
     table["wbic_mcse"] = ("lam", values[1])
     result.warn(list(dict.fromkeys(reason for row in rows for reason in row.reasons))[:3])
-    return result.assemble(groups, problem.record, estimator="gibbs", method=method, model=problem.model.name, **problem.attrs)
+    root = result.root(problem.record, estimator="gibbs", method=method, model=problem.model.name, **problem.attrs)
+    return xr.DataTree.from_dict({"/": root, **groups})
 
 
 def at(path: xr.DataTree, lam: float, model: Any = None, *, data: Any = None, **options: Any) -> xr.DataTree:

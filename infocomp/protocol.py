@@ -86,26 +86,37 @@ class Model:
     """A class Γ of distributions with a prior on it."""
 
     default_draws = 1000
+    # Whether the model has its observations inside it, and whether its posterior must be sampled by MCMC.
+    holds_data = sampled = False
+    # The n that a prior may depend on, where it is not the number of rows, as for the expected sample of a truth.
+    sample_size: int | None = None
 
     def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "Problem":
         """Check the data and reduce it to what the class needs."""
         raise NotImplementedError
 
-    def recall(self, fit: xr.DataTree) -> "Problem":
-        """The problem that `fit` solved, from the data stored on it."""
+    def with_covariates(self, X: Any) -> "Model":
+        """The same class and prior, on other rows."""
+        raise Unsupported(f"{self.name} has no covariates, so its truth must be a single distribution.")
+
+    def stored_data(self, fit: xr.DataTree) -> tuple[np.ndarray, np.ndarray | None]:
+        """The observations and weights that a class keeps on its fit."""
         if "observed_data" not in fit.children:
             raise Unsupported("This fit's data were too large to store on it. Pass them again as data=.")
-        weights = result.weights_of(fit) if fit.attrs["weights_fingerprint"] else None
-        return self.given(fit["observed_data"]["x"].values, weights)
+        return fit["observed_data"]["x"].values, result.weights_of(fit) if "data_weights" in fit.children else None
+
+    def recall(self, fit: xr.DataTree) -> "Problem":
+        """The problem that `fit` solved."""
+        return self.given(*self.stored_data(fit))
 
     def members(self, fit: Groups) -> "Law":
         """The distribution of the data under each draw: a batch whose first axis runs over the draws."""
         raise Unsupported(f"{self.name} does not give the distributions of its members.")
 
-    def distinct_members(self, fit: Groups, **which: Any) -> tuple["Law", np.ndarray]:
-        """`members` without repeats, and the place of each draw among them."""
+    def member_batches(self, fit: Groups, **which: Any) -> list[tuple["Law", np.ndarray, np.ndarray]]:
+        """`members` as batches without repeats. With each: the place in it of some draws, and which draws those are."""
         members = self.members(fit, **which)
-        return members, np.arange(members.shape[0])
+        return [(members, np.arange(members.shape[0]), np.arange(members.shape[0]))]
 
     def predictive(self, fit: Groups, **which: Any) -> Any:
         """The posterior mixture. `which` names the observed variable, for a model with several."""
@@ -137,6 +148,8 @@ class Problem:
     exchangeable = True
     # Variables of the posterior that are functions of the others.
     derived: frozenset[str] = frozenset()
+    # True where `predictive_terms` is no average over draws.
+    exact_predictive = False
     # Draws per chain at each rung of a sampled path.
     rung_draws = 1000
 
@@ -158,6 +171,11 @@ class Problem:
     def complexity(self, lam: float, run: Run) -> Complexity:
         """The Gibbs posterior's numbers alone."""
         return self.gibbs(lam, run.but(draws=1, chains=1)).complexity
+
+    def log_normaliser(self, lam: float, run: Run) -> tuple[float, str]:
+        """ln Z up to a constant of the prior alone, and any doubt about it."""
+        found = self.complexity(lam, run)
+        return found.log_z.value, " ".join(found.reasons)
 
     def path(self, lams: np.ndarray, run: Run) -> tuple[list[Complexity], dict[str, xr.Dataset], str]:
         """The numbers at each λ, the groups that `ic.at` needs, and the method's name."""
@@ -194,6 +212,11 @@ class Problem:
         """The `leave_one_out` group, where it is exact and small."""
         scores = self.leave_one_out(lam, estimator) if self.record.n <= 10_000 else None
         return {} if scores is None else {"leave_one_out": result.labelled({"elpd": scores[0], "lppd": scores[1]}, {"elpd": ["x_dim_0"], "lppd": ["x_dim_0"]})}
+
+    @property
+    def sample_size(self) -> int:
+        """The n that the prior is set for."""
+        return self.model.sample_size or self.record.n
 
     @property
     def point_weights(self) -> np.ndarray:

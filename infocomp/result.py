@@ -1,8 +1,8 @@
 """Build and read the DataTree that every estimator returns. `docs/format.md` describes the layout."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +80,11 @@ class Complexity:
             Quantity(evidence, b, MONTE_CARLO),
             tuple(reasons),
         )
+
+    def labelled(self, kind: str) -> "Complexity":
+        """The same numbers, called another kind."""
+        cells = {name: replace(cell, kind=kind) for name in QUANTITIES if (cell := getattr(self, name)) is not UNDEFINED}
+        return replace(self, **cells)
 
     @classmethod
     def missing(cls, lam: float, reason: str) -> "Complexity":
@@ -190,6 +195,12 @@ def observed(x: np.ndarray, weights: np.ndarray | None = None) -> dict[str, xr.D
     return groups
 
 
+def weakest(kinds: Iterable[str]) -> str:
+    """What a number is called that is made of numbers of these kinds."""
+    present = set(kinds)
+    return next((kind for kind in (APPROXIMATION, BOUND, MONTE_CARLO, EXACT) if kind in present), UNDEFINED.kind)
+
+
 def complexity_group(rows: Complexity | Sequence[Complexity], n: int) -> xr.Dataset:
     """The `complexity` group, of one fit or along a path."""
     table = [rows] if isinstance(rows, Complexity) else list(rows)
@@ -202,9 +213,7 @@ def complexity_group(rows: Complexity | Sequence[Complexity], n: int) -> xr.Data
     variables = {"lam": column([row.lam for row in table]), "n": xr.Variable((), n)}
     for name in QUANTITIES:
         cells = [getattr(row, name) for row in table]
-        kinds = {cell.kind for cell in cells}
-        weakest = next((k for k in (APPROXIMATION, BOUND, MONTE_CARLO, EXACT) if k in kinds), UNDEFINED.kind)
-        variables[name] = column([float(cell.value) for cell in cells], kind=weakest, units="nats")
+        variables[name] = column([float(cell.value) for cell in cells], kind=weakest(cell.kind for cell in cells), units="nats")
         if bounds := [cell.error_bound for cell in cells if cell.error_bound is not None]:
             variables[name].attrs["error_bound"] = max(bounds)
         variables[f"{name}_mcse"] = column([float(cell.mcse) for cell in cells])
@@ -213,36 +222,55 @@ def complexity_group(rows: Complexity | Sequence[Complexity], n: int) -> xr.Data
     return xr.Dataset(variables)
 
 
-def complexity_of(group: Any) -> Complexity:
-    """Read one row of a `complexity` group back."""
-    cells = [
-        Quantity(
-            float(group[name]),
-            float(group[f"{name}_mcse"]),
-            group[name].attrs["kind"],
-            group[name].attrs.get("error_bound"),
-        )
-        for name in QUANTITIES
-    ]
-    reason = str(group["reason"].values)
-    return Complexity(float(group["lam"]), cells[0], cells[1], cells[2], cells[3], (reason,) if reason else ())
-
-
-def build(estimator: str, estimate: Estimate, record: DataRecord) -> xr.DataTree:
-    """Make the fit, and warn if it cannot be trusted."""
+def laid_out(estimator: str, estimate: Estimate, record: DataRecord) -> dict[str, xr.Dataset]:
+    """Every node of a fit, by its path."""
     groups = {**estimate.groups, "complexity": complexity_group(estimate.complexity, record.n)}
     # ArviZ reads `log_likelihood` as the term that made the posterior, which holds only for plain Bayes.
     plain = estimator == "gibbs" and estimate.complexity.lam == 1 and not record.weights_fingerprint
     if plain and "pointwise" in groups and record.measure != "loss":
         groups["log_likelihood"] = groups["pointwise"]
+    return {"/": root(record, estimator=estimator, method=estimate.method, **estimate.attrs), **groups}
+
+
+def build(estimator: str, estimate: Estimate, record: DataRecord) -> xr.DataTree:
+    """Make the fit, and warn if it cannot be trusted."""
     warn(estimate.complexity.reasons)
-    return assemble(groups, record, estimator=estimator, method=estimate.method, **estimate.attrs)
+    return xr.DataTree.from_dict(laid_out(estimator, estimate, record))
 
 
-def assemble(groups: Mapping[str, xr.Dataset], record: DataRecord, **attrs: Any) -> xr.DataTree:
-    """Put groups under a root that names the format, the data and the estimator."""
-    root = {"inference_library": "infocomp", "format_version": FORMAT_VERSION, **vars(record), **attrs}
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=root), **groups})
+def root(record: DataRecord, **attrs: Any) -> xr.Dataset:
+    """The node that names the format, the data and the estimator."""
+    return xr.Dataset(attrs={"inference_library": "infocomp", "format_version": FORMAT_VERSION, **vars(record), **attrs})
+
+
+def nested(name: str, nodes: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]:
+    """A whole fit as a group of another."""
+    return {f"{name}/{path}".rstrip("/"): node for path, node in nodes.items()}
+
+
+def subfit(fit: Groups, name: str) -> Groups:
+    """The reverse of `nested`."""
+    if isinstance(fit, xr.DataTree):
+        return fit.children[name]
+    return {path.removeprefix(f"{name}/"): node for path, node in fit.items() if path.startswith(f"{name}/")}
+
+
+def refuse_unlike(records: Mapping[Any, DataRecord]) -> None:
+    """Code lengths and scores compare only on the same data, measured in the same way."""
+    (first, one), *others = records.items()
+    for name, other in others:
+        pair = f"{first!r} and {name!r}"
+        if (one.fingerprint, one.weights_fingerprint) != (other.fingerprint, other.weights_fingerprint):
+            raise ValueError(f"{pair} have different data or data_weights, so they cannot be compared.")
+        if one.measure != other.measure:
+            raise ValueError(f"The losses of {pair} are of different kinds, {one.measure} and {other.measure}.")
+        if one.resolution != other.resolution:
+            raise ValueError(
+                f"{pair} read the data at different resolutions, {one.resolution:g} and {other.resolution:g}. "
+                "Give the classes the same resolution=; 0 takes the values as exact."
+            )
+        if one.n != other.n and not (one.no_pointwise or other.no_pointwise):
+            raise ValueError(f"{pair} score different numbers of observations, {one.n} and {other.n}.")
 
 
 def record_of(fit: xr.DataTree) -> DataRecord:

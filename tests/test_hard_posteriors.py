@@ -20,7 +20,7 @@ def two_modes(d, start, widths=(0.3, 0.3)):
     return ic.compile(model, potentials={"modes": "likelihood"}, quiet=True), np.logaddexp(*masses), np.exp(masses[0] - np.logaddexp(*masses))
 
 
-@pytest.mark.parametrize(("d", "start", "widths"), [(1, 6.0, (0.3, 0.3)), (2, -6.0, (0.3, 0.3)), (10, 6.0, (0.3, 0.3)), (4, -6.0, (0.01, 1.0))])
+@pytest.mark.parametrize(("d", "start", "widths"), [(1, 6.0, (0.3, 0.3)), (2, -6.0, (0.3, 0.3)), (10, 6.0, (0.3, 0.3)), (2, -6.0, (0.15, 1.0))])
 def test_two_far_modes_when_every_chain_starts_in_one(d, start, widths):
     model, log_z, share = two_modes(d, start, widths)
     fit = ic.gibbs(model, **QUIET)

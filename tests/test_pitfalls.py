@@ -52,7 +52,8 @@ def test_loo_is_right_at_any_lambda_and_arviz_cannot_get_it_wrong():
     with pytest.raises(TypeError, match="log likelihood"):
         az.loo(tempered)
     np.testing.assert_allclose(ic.loo(plain).elpd_i, az.loo(plain, pointwise=True).elpd_i, rtol=1e-9)
-    assert list(az.compare({"4": ic.loo(tempered), "1": ic.loo(plain)}).index) == ["1", "4"]
+    table = az.compare({"4": ic.loo(tempered), "1": ic.loo(plain)}, round_to="none")
+    assert table["elpd"].to_dict() == pytest.approx({str(lam): truth.loo(lam).sum() for lam in (1, 4)}, abs=0.3)
 
 
 def test_potentials_must_be_declared():

@@ -173,4 +173,4 @@ def test_loo_refits_an_influential_point():
         rough = ic.loo(fit)
     assert rough.warning
     exact = truth.loo(1)[-1]
-    assert abs(ic.loo(fit, model).elpd_i[-1] - exact) < abs(rough.elpd_i[-1] - exact) / 2
+    assert float(ic.loo(fit, model).elpd_i[-1]) == pytest.approx(exact, abs=0.05)

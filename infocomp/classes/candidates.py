@@ -79,6 +79,8 @@ class Candidates(FiniteModel):
 
 
 class _Tabulated(Candidates):
+    holds_data = True
+
     def __init__(self, matrix: Any, prior: Any, code_lengths: Any) -> None:
         self.matrix = checks.floats(matrix, "matrix").copy()
         if self.matrix.ndim != 2 or not self.matrix.size:

@@ -35,9 +35,9 @@ class FiniteModel(Model):
     def members(self, fit: Groups) -> "Law":
         return self.laws(fit["weights"].sizes["member"])[result.stacked(fit, "posterior", "member")]
 
-    def distinct_members(self, fit: Groups, **which: Any) -> tuple["Law", np.ndarray]:
+    def member_batches(self, fit: Groups, **which: Any) -> list[tuple["Law", np.ndarray, np.ndarray]]:
         drawn, places = np.unique(result.stacked(fit, "posterior", "member"), return_inverse=True)
-        return self.laws(fit["weights"].sizes["member"])[drawn], places
+        return [(self.laws(fit["weights"].sizes["member"])[drawn], places, np.arange(places.size))]
 
     def predictive(self, fit: Groups, **which: Any) -> Any:
         from infocomp.laws.mixture import Mixture
@@ -91,7 +91,7 @@ class FiniteProblem(Problem):
 
     def solve(self, lam: float, estimator: str) -> tuple[np.ndarray, Complexity]:
         """The log weights and the totals."""
-        return two_stage.RULES[estimator](lam, self.model.log_prior, self.totals)
+        return two_stage.RULES[estimator](lam, self.model.log_prior[: self.size], self.totals)
 
     def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
         """The groups that follow from the weights."""
@@ -142,12 +142,12 @@ class FiniteProblem(Problem):
 
     def leave_one_out(self, lam: float, estimator: str) -> tuple[np.ndarray, np.ndarray]:
         # A member that only the left-out point rules out comes back, so zeros are counted apart from the rest.
+        log_weights, scores = self.solve(lam, estimator)[0], []
         order, log_prior = np.arange(self.record.n), self.model.log_prior[: self.size]
         finite, zeros = np.zeros(self.size), np.zeros(self.size, dtype=int)
         for _, weighted in self._chunks(order):
             finite += np.where(np.isfinite(weighted), weighted, 0.0).sum(axis=0)
             zeros += np.isneginf(weighted).sum(axis=0)
-        log_weights, scores = self.solve(lam, estimator)[0], []
         for values, weighted in self._chunks(order):
             ruled_out = np.isneginf(weighted)
             joint = np.where(zeros > ruled_out, -np.inf, log_prior + (finite - np.where(ruled_out, 0.0, weighted)) / lam)

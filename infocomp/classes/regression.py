@@ -4,6 +4,7 @@ One Cholesky factor serves every nested model, because a leading block of the fa
 block. SafeBayes and leave-one-out change it by one observation at a time.
 """
 
+import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -86,11 +87,18 @@ class LinearRegression(Model):
             raise ValueError(f"data must have one response for each of the {len(self.X)} rows of X, but has {present.size}.")
         return RegressionProblem(self, self.X[present], y, weights)
 
+    def with_covariates(self, X: Any) -> "LinearRegression":
+        """The same prior, on other rows."""
+        other = copy.copy(self)
+        other.X = _design(X)
+        if other.X.shape[1] != self.X.shape[1]:
+            raise ValueError(f"The model has {self.X.shape[1]} columns, but these covariates have {other.X.shape[1]}.")
+        return other
+
     def recall(self, fit: xr.DataTree) -> Problem:
         if "constant_data" not in fit.children:
             return super().recall(fit)
-        weights = result.weights_of(fit) if fit.attrs["weights_fingerprint"] else None
-        return RegressionProblem(self, fit["constant_data"]["X"].values, fit["observed_data"]["x"].values, weights)
+        return RegressionProblem(self, fit["constant_data"]["X"].values, *self.stored_data(fit))
 
     def members(self, fit: Groups, X: np.ndarray | None = None) -> "Law":
         from scipy import stats

@@ -21,21 +21,8 @@ RANKINGS = ["objective", "loo", "held_out", "rho_divergence"]
 
 
 def refuse_unlike(fits: Mapping[Any, xr.DataTree]) -> None:
-    """Scores compare only on the same data, measured in the same way."""
-    (first, one), *others = ((name, result.record_of(result.check(fit))) for name, fit in fits.items())
-    for name, other in others:
-        pair = f"{first!r} and {name!r}"
-        if (one.fingerprint, one.weights_fingerprint) != (other.fingerprint, other.weights_fingerprint):
-            raise ValueError(f"{pair} were fitted to different data or data_weights, so they cannot be compared.")
-        if one.measure != other.measure:
-            raise ValueError(f"The losses of {pair} are of different kinds, {one.measure} and {other.measure}.")
-        if one.resolution != other.resolution:
-            raise ValueError(
-                f"{pair} read the data at different resolutions, {one.resolution:g} and {other.resolution:g}. "
-                "Give the classes the same resolution=; 0 takes the values as exact."
-            )
-        if one.n != other.n and not (one.no_pointwise or other.no_pointwise):
-            raise ValueError(f"{pair} score different numbers of observations, {one.n} and {other.n}.")
+    """Refuse fits of different data."""
+    result.refuse_unlike({name: result.record_of(result.check(fit)) for name, fit in fits.items()})
 
 
 def _stacking(scores: np.ndarray) -> np.ndarray:
@@ -182,7 +169,7 @@ def bayes_factor(first: Any, second: Any, data: Any = None, *, lam: float = 1.0,
     """
     rng = np.random.default_rng(options.pop("random_seed", None))
     fits = {
-        name: one if isinstance(one, xr.DataTree) else gibbs(one, data if isinstance(one, Model) and not hasattr(one, "build") else None, lam=lam, random_seed=rng, **options)
+        name: one if isinstance(one, xr.DataTree) else gibbs(one, data if isinstance(one, Model) and not one.holds_data else None, lam=lam, random_seed=rng, **options)
         for name, one in (("first", first), ("second", second))
     }
     refuse_unlike(fits)

@@ -34,6 +34,32 @@ def predictive(fit: xr.DataTree, model: Any = None, *, var_name: str | None = No
     return model_of(result.check(fit), model).predictive(fit, **({"var_name": var_name} if var_name else {}))
 
 
+def credible_band(fit: xr.DataTree, model: Any, x: Any, *, prob: float = 0.94) -> xr.Dataset:
+    """The density at each of `x`, with a pointwise equal-tailed credible band.
+
+    Parameters
+    ----------
+    fit, model
+        A fit and the model that made it. The model must have one distribution for all observations.
+    x
+        Where to evaluate.
+    prob
+        The band's probability.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``mean``, ``lower`` and ``upper`` along ``x``.
+    """
+    resolved, x, tail = model_of(result.check(fit), model), checks.finite(x, "x").ravel(), (1 - checks.fraction(prob, "prob")) / 2
+    mean = resolved.predictive(fit)
+    if mean.shape or mean.event_shape:
+        raise checks.Unsupported("A band needs one density on the line, but this model has covariates or several columns.")
+    densities = [np.exp(law.log_density(x[:, None]))[:, places] for law, places, _ in resolved.member_batches(fit)]
+    lower, upper = np.quantile(np.concatenate(densities, axis=1), [tail, 1 - tail], axis=1)
+    return xr.Dataset({"mean": ("x", np.exp(mean.log_density(x))), "lower": ("x", lower), "upper": ("x", upper)}, {"x": x}, {"prob": prob})
+
+
 def rho_divergence(
     q: Any, p: Any, *, rho: float = 0.5, log_form: bool = False, return_error: bool = False, random_seed: Any = 0
 ) -> Any:
@@ -67,7 +93,15 @@ def rho_divergence(
 
 def per_draw(fit: Groups, model: Model, reference: Law, rho: float, rng: np.random.Generator, **which: Any) -> tuple[np.ndarray, np.ndarray, float, str]:
     """D_ρ and D̄_ρ from `reference` to each draw, averaged over rows; the error of the first's mean; the method."""
-    members, places = model.distinct_members(fit, **which)
+    values, error, methods = np.empty((2, int(np.prod(result.sample_shape(fit))))), 0.0, []
+    for members, places, draws in model.member_batches(fit, **which):
+        values[0, draws], values[1, draws], batch_error, method = per_batch(members, places, reference, rho, rng)
+        error, methods = error + batch_error * draws.size / values.shape[1], [*methods, method]
+    return values[0], values[1], error, " and ".join(dict.fromkeys(methods))
+
+
+def per_batch(members: Law, places: np.ndarray, reference: Law, rho: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, float, str]:
+    """The same for draws that are the members at `places` of one batch."""
     count = members.shape[0]
     try:
         rows = np.broadcast_shapes(members.shape[1:], reference.shape)
@@ -135,5 +169,5 @@ def compute_divergence(
     family = getattr(law, "name", "") or type(reference).__name__
     attrs = {"rho": rho, "reference": "the fit's own predictive" if reference is None else family, "method": method, "error": error}
     fit = fit.copy()
-    fit["information"]["rho_spread" if reference is None else "rho_divergence"] = (result.SAMPLE_DIMS, values.reshape(result.sample_shape(fit)), attrs)
+    fit["information"]["rho_spread" if reference is None else "rho_divergence"] = xr.DataArray(xr.Variable(result.SAMPLE_DIMS, values.reshape(result.sample_shape(fit)), attrs))
     return fit

@@ -16,7 +16,7 @@ from arviz_stats.utils import ELPDData, ELPDDataLOO
 from infocomp import checks, result
 from infocomp.checks import Unsupported
 from infocomp.models import need_pointwise, problem_of
-from infocomp.numerics.logspace import blocks, logsumexp, times
+from infocomp.numerics.logspace import blocks, effective_size, logsumexp, times
 from infocomp.numerics.montecarlo import ess, mcse, psis
 from infocomp.parallel import mapped
 from infocomp.protocol import Problem, Run
@@ -74,6 +74,12 @@ def _held_out(problem: Problem, lam: float, estimator: str, run: Run, start: Gro
     weights[rows] = 0.0
     if estimator == "gibbs":
         groups = problem.refit(lam, weights, run, start)
+        if not problem.exact_predictive and effective_size(problem.pointwise(groups, rows)) < min(100, run.size / 10):
+            # Too few draws reach the point to average over. Its density is also a ratio of two normalisers.
+            without, doubts = problem.weighted(weights.copy()).log_normaliser(lam, run)
+            weights[rows] = lam
+            with_it, more = problem.weighted(weights).log_normaliser(lam, run)
+            return np.array([with_it - without]), doubts or more
         return problem.predictive_terms(groups, rows), result.doubts_of(groups)
     estimate = problem.weighted(weights).mdl(lam, run)
     return problem.predictive_terms(estimate.groups, rows), " ".join(estimate.complexity.reasons)

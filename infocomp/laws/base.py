@@ -19,6 +19,8 @@ class Law:
     discrete = False
     # False where a sum or a quadrature over single numbers cannot integrate the law.
     integrable = True
+    # The work of one log density, against that of a simple formula.
+    cost = 1.0
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """The log density, or the log mass of a discrete law."""

@@ -25,7 +25,7 @@ def integrand(log_q: np.ndarray, log_p: np.ndarray, rho: float) -> np.ndarray:
         values = (np.exp(log_p) - q - q * over_rho(np.expm1, ratio, rho)) / (1 - rho)
         # Where q is nothing beside p, only p's share is left.
         values = np.where((ratio > 600) | (log_q == -np.inf), np.exp(log_p) / (1 - rho), values)
-        return np.where((log_p == -np.inf) & (log_q > -np.inf) & (rho == 0), np.inf, np.maximum(values, 0.0))
+        return np.where((log_p == -np.inf) & (log_q > -np.inf) & (rho == 0), np.inf, np.fmax(values, 0.0))
 
 
 def log_form(divergence: np.ndarray, log_affinity: np.ndarray, rho: float) -> np.ndarray:

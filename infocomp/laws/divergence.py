@@ -57,7 +57,7 @@ def _with_tails(parts: np.ndarray, rho: float) -> np.ndarray:
     if not rho and len(parts) > 4:
         for last, before in ((parts[0], parts[1]), (parts[-1], parts[-2])):
             decay = np.divide(last, before, out=np.zeros_like(last), where=(before > 0) & (last > 1e-14 * total))
-            total = total + np.where(decay < 0.99, last * decay / (1 - np.minimum(decay, 0.99)), np.inf)
+            total = np.where(np.isfinite(total) & (decay < 0.99), total + last * decay / (1 - decay), np.inf)
     return total
 
 
@@ -85,10 +85,12 @@ def _quadrature(q: Law, p: Law, rho: float, fine: bool) -> tuple[np.ndarray, np.
             misfit = tail * np.minimum(1, 10 * np.sqrt(tail / (sums + 1e-300)))
             rough[rows] = (misfit > tolerance * np.maximum(sums, 0.01)).any(axis=(0, 2))
             if rho and fine:
-                # Between far-apart laws, the affinity is a narrow peak that the terms above do not show.
-                matters = local > np.maximum(log_affinity, logsumexp(local, axis=0)) - 30
-                spread = affinity.max(axis=1) - np.where(np.isfinite(affinity), affinity, np.inf).min(axis=1)
-                rough[rows] |= (matters & (local < -10) & (np.maximum(log_affinity, local.max(axis=0)) < -10) & (spread > 8)).any(axis=1)
+                # Between far-apart laws the affinity is a narrow peak, which the terms above do not show.
+                best, top = np.maximum(log_affinity, local.max(axis=0)), affinity.max(axis=1)
+                spread = top - np.where(np.isfinite(affinity), affinity, top[:, None]).min(axis=1)
+                shape = np.exp(affinity - top[:, None]) / _WEIGHTS[:, None]
+                unresolved = np.abs(_ROUGHNESS @ shape).sum(axis=1) * np.exp(top - best) > 1e-6
+                rough[rows] |= ((best < -0.5) & (unresolved | ((spread > 30) & (top + spread / 4 > best)))).any(axis=1)
             rough[rows] &= (depth < (59 if fine else 11)) & (used < MAX_PANELS) & (half[:, 0] > 4 * np.spacing(np.abs(left[rows])))
             done = ~rough[rows]
             np.add.at(parts, home[rows][done], sums[0, done])
@@ -120,7 +122,7 @@ def _sum(q: Law, p: Law, rho: float, fine: bool) -> tuple[np.ndarray, np.ndarray
         weights = (np.r_[np.diff(x), 0] + np.r_[0, np.diff(x)]) / 2
         for rows in blocks(x.size, members, 1 << 18):
             values, affinity = _terms(q, p, x[rows], rho)
-            sums = weights[rows] @ values
+            sums = (values * weights[rows, None]).sum(axis=1)
             parts[i] += sums[0]
             masses += sums[1:]
             log_affinity = np.logaddexp(log_affinity, logsumexp(affinity + np.log(weights[rows])[:, None], axis=0))
@@ -131,7 +133,7 @@ def _sum(q: Law, p: Law, rho: float, fine: bool) -> tuple[np.ndarray, np.ndarray
 def _monte_carlo(q: Law, p: Law, rho: float, rng: np.random.Generator) -> Divergence:
     """Average (p/q)^ρ over draws of one law: of q if ρ ≤ ½, which keeps the variance finite, or if q mixes p."""
     shape = np.broadcast_shapes(q.shape, p.shape)
-    draws = int(np.clip(2e7 // np.prod(shape), 32, 200_000))
+    draws = int(np.clip(2e7 // (np.prod(shape) * max(q.cost, p.cost)), 32, 200_000))
     if rho > 0.5 and not (isinstance(q, Mixture) and len(q.shape) < len(p.shape) and rho < 1):
         q, p, rho = p, q, 1 - rho
     sums = np.zeros((5, *shape))

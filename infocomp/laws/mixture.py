@@ -20,7 +20,7 @@ class Mixture(Law):
             members, log_weights = members[np.flatnonzero(np.isfinite(log_weights))], log_weights[np.isfinite(log_weights)]
         self.members, self.log_weights = members, normalised(log_weights)
         self.shape, self.event_shape = members.shape[1:], members.event_shape
-        self.discrete, self.integrable = members.discrete, members.integrable
+        self.discrete, self.integrable, self.cost = members.discrete, members.integrable, members.cost
 
     def _average(self, x: np.ndarray, reduce: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         points = x.shape[: x.ndim - len(self.event_shape)]
@@ -57,3 +57,39 @@ class Mixture(Law):
 
     def __getitem__(self, index: Any) -> "Mixture":
         return Mixture(self.members[(slice(None), *np.index_exp[index])], self.log_weights)
+
+
+class Blend(Law):
+    """A weighted average of a few laws of different kinds."""
+
+    def __init__(self, laws: list[Law], log_weights: np.ndarray) -> None:
+        if not all(isinstance(law, Law) for law in laws):
+            raise checks.Unsupported("A union of sequence classes has no joint predictive. Take one member with ic.Union.part.")
+        self.laws, self.log_weights = laws, normalised(log_weights)
+        self.shape = np.broadcast_shapes(*(law.shape for law in laws))
+        self.discrete, self.event_shape = laws[0].discrete, laws[0].event_shape
+        self.integrable, self.cost = all(law.integrable for law in laws), max(law.cost for law in laws)
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        return logsumexp(np.array(np.broadcast_arrays(*(w + law.log_density(x) for w, law in zip(self.log_weights, self.laws, strict=True)))), axis=0)
+
+    def cdf(self, x: Any) -> np.ndarray:
+        return np.minimum(sum(np.exp(w) * law.cdf(x) for w, law in zip(self.log_weights, self.laws, strict=True)), 1.0)
+
+    def support(self) -> tuple[Any, Any]:
+        ends = np.array([[np.broadcast_to(end, self.shape) for end in law.support()] for law in self.laws])
+        return ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
+
+    def landmarks(self, fine: bool) -> np.ndarray:
+        return np.concatenate([law.landmarks(fine) for law in self.laws])
+
+    def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        which = choose(self.log_weights, int(np.prod(size)), rng)
+        out = np.empty((which.size, *self.shape, *self.event_shape), dtype=int if self.discrete else float)
+        for k in np.unique(which):
+            law = self.laws[k]
+            out[which == k] = law.draw((int((which == k).sum()), *self.shape[: len(self.shape) - len(law.shape)]), rng)
+        return out.reshape(size + out.shape[1:])
+
+    def __getitem__(self, index: Any) -> "Blend":
+        return Blend([law[index] if law.shape else law for law in self.laws], self.log_weights)

@@ -89,8 +89,8 @@ class Funnel:
         design = np.stack([np.ones_like(h), h, h * h], axis=1)
         growth = np.zeros(x.shape[1])
         for _ in range(3):
-            weight = np.exp(-2 * np.outer(h, growth))
-            gram = np.einsum("ia,ib,ij->jab", design, design, weight, optimize=True) + 1e-9 * np.eye(3)
+            weight = np.exp(np.clip(-2 * np.outer(h, growth), -12, 12))
+            gram = np.einsum("ia,ib,ij->jab", design, design, weight, optimize=True) + 1e-3 * np.eye(3)
             trend = np.linalg.solve(gram, ((weight * x).T @ design)[..., None])[..., 0].T
             power = (x - design @ trend) ** 2 * weight + 1e-300
             step = h @ power / power.sum(axis=0)

@@ -1,5 +1,6 @@
 """A PyMC model as a `Model`: compiled once, then solved for any λ and any weights."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -46,6 +47,13 @@ class Build:
         """Whether pm.set_data has been called since."""
         return any(not np.array_equal(value_of(v), old) for v, old in self._snapshot.items())
 
+    def swapped(self, values: Sequence[np.ndarray]) -> "Build":
+        """The same compiled functions on other values of the swappable data."""
+        other = copy.copy(self)
+        other.w = np.concatenate([self.w[: self.graph.n + self.graph.hierarchical.size], *map(np.ravel, values)])
+        other.target, other.prior = self.target.but(w=other.w), self.prior
+        return other
+
     @cached_property
     def target(self) -> Target:
         prior = [*self.terms.model.free_RVs, *self.terms.prior_potentials]
@@ -72,7 +80,7 @@ class Build:
         """Rows of x, from rows of values of every free variable."""
         return self._unconstrain(np.concatenate([v.reshape(len(v), -1) for v in values], axis=1), self.w, 1)
 
-    def evaluate(self, outputs: Sequence[Any], x: np.ndarray, cores: int = 1, w: np.ndarray | None = None) -> list[np.ndarray]:
+    def evaluate(self, outputs: Sequence[Any], x: np.ndarray, cores: int = 1) -> list[np.ndarray]:
         """Any functions of the model's random variables, at each row of x."""
         graph, key = self.graph, tuple(outputs)
         if key not in self._functions:
@@ -84,7 +92,7 @@ class Build:
                 f"{len(x):,} draws of {native.sizes[0]:,} values are above the limit of {POSTERIOR_LIMIT:,} numbers. "
                 "Leave large Deterministics out with var_names=."
             )
-        flat = native(x, self.w if w is None else w, cores)
+        flat = native(x, self.w, cores)
         return [slot.of(flat).astype(v.dtype, copy=False) for slot, v in zip(layout, outputs, strict=True)]
 
     def variables(self, names: Sequence[str] | None) -> list[Any]:
@@ -126,6 +134,7 @@ class CompiledModel(Model):
     """A PyMC or Bambi model, split into prior and tempered terms. Made by `ic.compile`."""
 
     name = "a PyMC model"
+    holds_data = sampled = True
 
     def __init__(self, model: Any = None, potentials: Mapping[str, str] | None = None) -> None:
         self.source = frontend(model)
@@ -171,6 +180,6 @@ class CompiledModel(Model):
         return observed_law(self.build, self.build.x_of(fit), var_name)
 
     def held_out(self, fit: Groups, data: Any) -> np.ndarray:
-        from infocomp.sampling.held_out import held_out
+        from infocomp.sampling.new_data import held_out
 
         return held_out(self, fit, data)

@@ -177,10 +177,10 @@ class Graph:
             values[value] = value.type.filter_variable(piece)
         return pieces, values, jacobians, locations + scales
 
-    def _frozen(self, outputs: Sequence[Any], new: Mapping[Any, Any] | None = None) -> list[Any]:
-        """Replace pm.Data by its `new` or else its current value, and swappable data by its place in `w`."""
+    def _frozen(self, outputs: Sequence[Any]) -> list[Any]:
+        """Replace pm.Data by its current value, and swappable data by its place in `w`."""
         shared = [v for v in ancestors(outputs) if isinstance(v, SharedVariable) and hasattr(v.type, "dtype")]
-        data = {v: v.type.filter_variable(v.type.constant_type(v.type, (new or {}).get(v, v.get_value()))) for v in shared}
+        data = {v: v.type.filter_variable(v.type.constant_type(v.type, v.get_value())) for v in shared}
         data |= {v: slot.symbol(self.w, v) for v, slot in self.swapped.items()}
         return graph_replace(list(outputs), data, strict=False)
 
@@ -188,10 +188,10 @@ class Graph:
         parts = {piece: slot.symbol(self.x, piece) for piece, slot in zip(self._placed[0], self.layout, strict=True)}
         return graph_replace(list(outputs), parts, strict=False)
 
-    def centred(self, outputs: Sequence[Any], new: Mapping[Any, Any] | None = None) -> list[Any]:
+    def centred(self, outputs: Sequence[Any]) -> list[Any]:
         """Functions of the value variables, as functions of an x in the model's own parametrisation."""
         parts = {value: slot.symbol(self.x, value) for value, slot in zip(self._values, self.layout, strict=True)}
-        return self._frozen(graph_replace(list(outputs), parts, strict=False), new)
+        return self._frozen(graph_replace(list(outputs), parts, strict=False))
 
     def logp_at(self, values: Mapping[Any, Any]) -> list[Any]:
         """The log density of some observed variables at other values, as the model itself derives it."""

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from pymc.backends.arviz import find_constants, find_observations
-from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 
 from infocomp import checks, result
@@ -71,10 +70,11 @@ class Labels:
                 values = self._aligned(values, name, label)
             if name not in points and f"{name}_observed" in points:
                 # PyMC splits a variable with missing values; the weights of the missing ones have no term.
-                present = self.graph.terms.model[name].owner.inputs[-1]
+                whole = self.graph.terms.model[name]
+                shape, *present = self.graph.at_origin(self.graph.terms.model.replace_rvs_by_values([whole.shape, *whole.owner.inputs[2:]]))
                 name = f"{name}_observed"
-                if isinstance(present, Constant) and np.shape(values) == present.data.shape:
-                    values = checks.floats(values, label)[present.data]
+                if np.shape(values) == tuple(shape):
+                    values = checks.floats(values, label)[tuple(present)]
             if name not in points:
                 raise ValueError(f"data_weights names {name!r}, but the tempered terms are {list(points)}.")
             flat[points[name].span] = checks.weights(values, points[name].shape, label).ravel()

@@ -64,6 +64,8 @@ def known_law(rv: Any, evaluate: Callable[[Sequence[Any]], Sequence[np.ndarray]]
 class ModelLaw(Law):
     """A variable's distribution at each row of x, from the log density that its model derives."""
 
+    cost = 2.0
+
     def __init__(self, build: "Build", rv: Any, x: np.ndarray) -> None:
         self.build, self.rv, self.x, graph = build, rv, x, build.graph
         self.discrete = not rv.dtype.startswith("float")
@@ -87,6 +89,16 @@ class ModelLaw(Law):
 
     def _apply(self, native: Any, y: np.ndarray, x: np.ndarray) -> np.ndarray:
         shared = len(self.shape) == 1 and bool(self._rows)
+        points = y.shape[: y.ndim - len(self.event_shape)]
+        if shared and points[-1:] in ((), (1,)):
+            # The rows share one law, so each call can take a different point in each of them.
+            count, each = int(np.prod(points)), int(np.prod(self._rows))
+            packed = np.resize(y, (-(-count // each), 1, *self._example.shape))
+            values = self._by_row(native, packed, x, False).reshape(len(packed), len(x), each).swapaxes(1, 2)
+            return values.reshape(-1, len(x))[:count].reshape(*points[:-1], len(x))
+        return self._by_row(native, y, x, shared)
+
+    def _by_row(self, native: Any, y: np.ndarray, x: np.ndarray, shared: bool) -> np.ndarray:
         if shared:
             y = self.batch_axes(y, len(self._rows))
         shape = np.broadcast_shapes(y.shape[: y.ndim - len(self.event_shape)], (len(x), *self._rows))

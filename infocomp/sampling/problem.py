@@ -85,9 +85,9 @@ class PyMCProblem(Problem):
         return Estimate(complexity, METHODS[sample.method], groups, {"sampler": sample.method})
 
     @single_threaded
-    def complexity(self, lam: float, run: Run) -> Complexity:
+    def log_normaliser(self, lam: float, run: Run) -> tuple[float, str]:
         sample = routes.sample_posterior(self.target(run), self.build.prior, 1 / lam, run)
-        return routes.complexity(sample, self.build.prior, lam, run)
+        return sample.log_z[0], " ".join(sample.doubts)
 
     @single_threaded
     def mdl(self, lam: float, run: Run) -> Estimate:

@@ -38,11 +38,11 @@ def chains_first(target: Target, anneal: bool, run: Run) -> bool:
     return run.sampler != "smc" and not (anneal and (target.discrete.size > 0 or not target.differentiable))
 
 
-def scouted(sample: Sample, prior: Prior, starts: int = 48) -> list[Gaussian]:
+def scouted(sample: Sample, prior: Prior, starts: int | None = None) -> list[Gaussian]:
     """Look for mass that the sample missed, note it among the doubts, and return the modes found."""
     if prior.failure:
         return []
-    modes = missed_modes(sample, prior.pool, starts)
+    modes = missed_modes(sample, prior.pool, starts or max(48, 20_000 // sample.target.native.cost))
     # The mean likelihood of prior draws is unbiased for Z, so it is seldom far above it.
     average = logsumexp(sample.beta * sample.target.place(prior.pool).log_lik) - np.log(len(prior.pool))
     if modes or average + prior.log_mass[0] > sample.log_z[0] + 8:

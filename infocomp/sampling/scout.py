@@ -12,10 +12,10 @@ from infocomp.sampling.target import Sample
 LEAST_SHARE = 0.005
 
 
-def missed_modes(sample: Sample, prior: np.ndarray, starts: int = 48) -> list[Gaussian]:
+def missed_modes(sample: Sample, prior: np.ndarray, starts: int) -> list[Gaussian]:
     """Laplace approximations at peaks that hold real mass but far too few of the draws.
 
-    Half of the climbs start from the most likely draws in `prior` and half from arbitrary ones.
+    A quarter of the climbs start from the most likely draws in `prior`, and the rest from arbitrary ones.
     """
     target, beta = sample.target, sample.beta
     d = target.free.size
@@ -25,7 +25,7 @@ def missed_modes(sample: Sample, prior: np.ndarray, starts: int = 48) -> list[Ga
     frame = Gaussian.fit(draws.x, draws.score(beta), dense=d <= min(DENSE_LIMIT, len(draws) // 4))
     pool = target.place(prior)
     pool = pool[pool.usable(beta)]
-    chosen = np.union1d(np.argsort(-pool.log_lik)[: starts // 2], np.arange(min(starts // 2, len(pool))))
+    chosen = np.union1d(np.argsort(-pool.log_lik)[: starts // 4], np.arange(min(starts - starts // 4, len(pool))))
 
     def whitened(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points = target.evaluate(frame.colour(z))

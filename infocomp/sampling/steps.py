@@ -18,8 +18,8 @@ def sample(target: Target, beta: float, start: np.ndarray, run: Run) -> Sample:
     levels = dict(zip(target.discrete, target.levels, strict=True))
     with pm.Model() as model:
         for slot in graph.layout:
-            options = {"shape": slot.size, "initval": start[slot.span]}
             name, level = f"v{len(model.free_RVs)}", levels.get(slot.start)
+            options = {"shape": slot.size, "initval": start[slot.span].astype(float if level is None else int)}
             if level is None:
                 pm.Flat(name, **options)
             elif level:

@@ -1,0 +1,119 @@
+"""Infinite classes, cut off where the rest provably cannot matter."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import xlogy
+
+from infocomp import checks, result
+from infocomp.classes import priors
+from infocomp.classes.candidates import observations
+from infocomp.classes.finite import FiniteModel, FiniteProblem
+from infocomp.laws.base import Law
+from infocomp.laws.families import as_law, stack
+from infocomp.numerics.logspace import log
+from infocomp.result import BOUND, Complexity, Groups, Quantity
+
+# A cut-off fit is reliable if its ln Z is certified to within this many nats.
+ACCEPTABLE = 0.01
+
+
+class Countable(FiniteModel):
+    """Members 1, 2, … made on demand.
+
+    Members are added until the rest could change ln Z by less than `tolerance`. The fit's ``log_z`` is then a lower
+    bound, whose attribute ``error_bound`` is the certified gap. Its KL and objective are exact for the posterior
+    that it returns, and MDL is exact once no later member can win.
+
+    Parameters
+    ----------
+    member
+        A function from j to a distribution.
+    prior
+        A function from j to its prior mass, with a sum of at most 1; a SciPy distribution on 1, 2, …; or the name
+        of a universal code (see `integer_code_length`). Only a SciPy distribution can certify a tail below 1e-15.
+    max_density
+        A bound on the members' densities. Without one, nothing could be certified. Masses need none.
+    tolerance
+        The error of ln Z to aim for.
+    max_members
+        Where to stop even if the tolerance is not met.
+    """
+
+    def __init__(
+        self, member: Callable[[int], Any], prior: Any = "harmonic", *, max_density: float | None = None,
+        tolerance: float = 1e-9, max_members: int = 4096,
+    ) -> None:  # fmt: skip
+        if not callable(member) or not (isinstance(prior, str) or callable(prior) or hasattr(prior, "logsf")):
+            raise TypeError("member must be a function of j; prior must be one, a SciPy distribution, or a code's name.")
+        self.member, self.prior, self.values = member, prior, {}
+        self.max_density = None if max_density is None else checks.positive(max_density, "max_density")
+        self.tolerance = checks.positive(tolerance, "tolerance")
+        self.max_members = checks.count(max_members, "max_members", most=10**6)
+        self._made: list[Law] = []
+        self._stacks: dict[int, Law] = {}
+        self.labels = np.arange(1, self.max_members + 1)
+
+    @cached_property
+    def log_prior(self) -> np.ndarray:  # type: ignore[override]
+        if isinstance(self.prior, str):
+            return -priors.integer_code_length(self.labels, self.prior)
+        if hasattr(self.prior, "logsf"):
+            return self.prior.logpmf(self.labels)
+        logs = log(checks.weights([self.prior(int(j)) for j in self.labels], self.labels.shape, "prior"))
+        priors.refuse_beyond_kraft(logs)
+        return logs
+
+    def log_tail(self, count: int) -> float:
+        """ln of a bound on the prior mass beyond the first `count` members."""
+        if hasattr(self.prior, "logsf"):
+            return float(self.prior.logsf(count))
+        return float(np.log(max(1 - np.exp(self.log_prior[:count]).sum(), 0.0) + 1e-15))
+
+    def laws(self, count: int) -> Law:
+        if count not in self._stacks:
+            self._made += [as_law(self.member(j), f"member({j})") for j in range(len(self._made) + 1, count + 1)]
+            self._stacks[count] = stack(self._made[:count])
+        return self._stacks[count]
+
+    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "CountableProblem":
+        if not self.laws(1).discrete and self.max_density is None:
+            raise ValueError("An infinite class of densities can be cut off only if they are bounded. Give max_density=.")
+        return CountableProblem(self, *observations(self.laws(1), data, data_weights, nan_policy))
+
+
+class CountableProblem(FiniteProblem):
+    model: Countable
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.size = min(16, self.model.max_members)
+        counts = self.distinct()[1]
+        # No member can give the data a higher log-likelihood than this.
+        self.ceiling = xlogy(counts, counts / max(counts.sum(), 1e-300)).sum() if self.record.measure == "mass" else counts.sum() * np.log(self.model.max_density or 1)
+
+    def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
+        """A fit may have gone further down the list than this problem has."""
+        members, inverse = np.unique(result.stacked(fit, "posterior", "member"), return_inverse=True)
+        return self.model.laws(members[-1] + 1)[members].log_density(self.x[rows, None]).T[inverse]
+
+    def solve(self, lam: float, estimator: str) -> tuple[np.ndarray, Complexity]:
+        model = self.model
+        while True:
+            if self.totals.max() > self.ceiling + 1e-9 * (1 + abs(self.ceiling)):
+                raise ValueError("A member's density exceeds max_density, or its masses sum past 1.")
+            last, rest = self.size == model.max_members, model.log_tail(self.size) + self.ceiling / lam
+            if last or np.isfinite(self.totals + model.log_prior[: self.size]).any():
+                log_weights, found = super().solve(lam, estimator)
+                margin = rest + found.objective.value / lam
+                gap = float(np.logaddexp(0, margin) if estimator == "gibbs" else max(margin, 0.0))
+                if gap <= model.tolerance or last:
+                    break
+            self.size = min(4 * self.size, model.max_members)
+            del self.totals
+        doubt = f"Members beyond the first {self.size:,} could lower the objective by up to {lam * gap:.3g} nats. Raise max_members."
+        log_z = Quantity(found.log_z.value, 0.0, BOUND, gap) if estimator == "gibbs" else found.log_z
+        return log_weights, replace(found, objective=replace(found.objective, error_bound=lam * gap), log_z=log_z, reasons=(doubt,) * (gap > ACCEPTABLE))

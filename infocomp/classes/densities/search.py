@@ -1,0 +1,105 @@
+"""Choose candidate cuts from coarse to fine, and the coordinates on which polynomials are worth fitting."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from infocomp.classes.densities.data import Sorted
+from infocomp.classes.densities.grid import BITS, Grid
+from infocomp.classes.densities.irregular import Partitions, PiecePrior, Placed
+from infocomp.laws.boxes import ASINH, LINEAR, Coordinate
+
+HISTOGRAM = PiecePrior(concentration=1.0)
+# Coordinates are compared on this many order statistics; only those that do well see all the data.
+SCREENING_SIZE = 20_000
+CELLS = 32
+
+
+def place(grid: Grid, coordinate: Coordinate, shaped: bool) -> Placed:
+    """The data on a coordinate. Flat pieces need only counts."""
+    if not shaped:
+        return Placed(coordinate, np.empty(0), np.empty(0), -grid.data.total * np.log(coordinate.scale))
+    x, weights = grid.data.spread_out(grid.support)
+    slope = -weights.sum() * np.log(coordinate.scale) if coordinate.kind == LINEAR else np.einsum("i,i", weights, coordinate.log_slope(x))
+    return Placed(coordinate, coordinate.forward(x), weights, float(slope))
+
+
+def histogram(grid: Grid, line: Coordinate, prior: PiecePrior, beta: float, maximise: bool) -> Partitions:
+    """The best histogram is refined while that could improve it; the Gibbs fit then averages around it."""
+    placed = place(grid, line, False)
+    coarse = grid.initial(int(np.clip(2.5 * (beta * grid.data.total) ** (1 / 3), 24, 500)))
+    fit = Partitions(grid, grid.cuts(coarse), placed, prior, beta, True)
+    for lap in range(30):
+        cuts, best = fit.cuts, fit.best
+        # What moving a cut across the cell next to it could gain: about the cell's count × (log step in height)²/2.
+        heights = np.log(beta * np.diff(cuts.below[best]) + 1) - np.log(np.diff(fit.edges[best]))
+        beside = np.diff(cuts.below, prepend=0, append=cuts.below[-1])
+        gain = beta * np.maximum(beside[best], beside[best + 1]) * np.r_[np.inf, np.diff(heights) ** 2 / 2, np.inf].clip(max=1e6)
+        finer = grid.around(cuts, best[gain > 4], 1 if lap == 0 else 2)
+        if np.isin(finer, cuts.u).all():
+            break
+        # Neighbours stay, so that a cut can go on moving the way that it has started.
+        near = cuts.u[np.clip(best[:, None] + [-1, 0, 1], 0, cuts.u.size - 1)].ravel()
+        fit = Partitions(grid, grid.cuts(np.r_[near, finer, coarse if lap == 0 else near]), placed, prior, beta, True)
+        if fit.cuts.x.size == cuts.x.size and (fit.cuts.x == cuts.x).all():
+            break
+    if maximise:
+        return fit
+    return Partitions(grid, grid.cuts(np.r_[coarse, fit.cuts.u, grid.around(fit.cuts, fit.best, 2)]), placed, prior, beta, False)
+
+
+def coordinates(data: Sorted, location: float, scale: float, ends: tuple[float, float] | None) -> list[Coordinate]:
+    """The line itself; one for heavy tails; and for each end, one on which a power law there is nearly straight.
+
+    `ends` are those of a stated support, which keeps the list independent of the data.
+    """
+    x = data.values
+    inner = min(7, x.size - 1)
+    near = (1e-4 * scale, 1e-4 * scale) if ends else np.abs(x[[inner, -1 - inner]] - x[[0, -1]])
+    sides = [Coordinate(ASINH, float(end), float(max(gap, 2 * data.resolution, 1e-9 * scale))) for end, gap in zip(ends or x[[0, -1]], near, strict=True)]
+    return [Coordinate(LINEAR, location, scale), Coordinate(ASINH, location, scale), *sides]
+
+
+def _fit(grid: Grid, u: np.ndarray, placed: Placed, prior: PiecePrior, beta: float, maximise: bool) -> Partitions | None:
+    """None if the coordinate squeezes some cuts onto the same few floats."""
+    cuts = grid.cuts(u)
+    t = placed.coordinate.forward(cuts.x)
+    resolved = placed.coordinate.kind == LINEAR or (np.isfinite(t).all() and (np.diff(t) > 1e-15 * np.abs(t[1:])).all())
+    return Partitions(grid, cuts, placed, prior, beta, maximise) if resolved else None
+
+
+def exhaustive(grid: Grid, cells: int, options: list[Coordinate], prior: PiecePrior, beta: float, maximise: bool) -> dict[int, Partitions]:
+    """All partitions of equal cells, on every coordinate."""
+    cuts = grid.cuts(np.arange(cells) * ((1 << BITS) // cells))
+    return {c: Partitions(grid, cuts, place(grid, option, prior.sd.size > 0), prior, beta, maximise) for c, option in enumerate(options)}
+
+
+def _candidates(grid: Grid, line: Coordinate, beta: float) -> np.ndarray:
+    """Quantiles, and the cuts of a histogram, which has already found the jumps and the spikes."""
+    rough = histogram(grid, line, HISTOGRAM, beta, True)
+    return np.r_[grid.initial(CELLS), rough.cuts.u[rough.best]]
+
+
+def polynomials(grid: Grid, options: list[Coordinate], prior: PiecePrior, beta: float, maximise: bool) -> dict[int, Partitions]:
+    """A fit on each coordinate that has any posterior weight, by its place in `options`."""
+    small = replace(grid, data=grid.data.thinned(SCREENING_SIZE))
+    u = _candidates(small, options[0], beta)
+    fits = {c: fit for c, option in enumerate(options) if (fit := _fit(small, u, place(small, option, True), prior, beta, maximise))}
+    ranked = sorted(fits, key=lambda c: -fits[c].log_z)
+    if small.data is grid.data:
+        fits = {c: fits[c] for c in ranked if fits[c].log_z > fits[ranked[0]].log_z - 6}
+    else:
+        u = _candidates(grid, options[0], beta)
+        fits = next({c: fit} for c in ranked if (fit := _fit(grid, u, place(grid, options[c], True), prior, beta, maximise)))
+    for c, fit in fits.items():
+        for _ in range(6):
+            likely = fit.cut_probability
+            finer = np.setdiff1d(grid.around(fit.cuts, np.flatnonzero(likely > 0.2), 2), fit.cuts.u)
+            if not finer.size:
+                break
+            kept = fit.cuts.u[np.convolve(likely, [1, 1, 1], "full")[1:-1] > 1e-4]
+            previous, fit = fit, _fit(grid, np.r_[kept, finer], fit.placed, prior, beta, maximise) or fit
+            if fit.log_z < previous.log_z + 1:
+                break
+        fits[c] = fit
+    return fits

@@ -1,0 +1,141 @@
+"""Independent symbols with unknown probabilities."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import xlogy
+
+from infocomp import checks, result
+from infocomp.classes import two_stage
+from infocomp.classes.multinomial import Coder, Counts
+from infocomp.classes.symbols import UNPAID_ALPHABET, Alphabet, encode
+from infocomp.laws.families import Table
+from infocomp.numerics.logspace import log, times
+from infocomp.protocol import Model, Problem, Run, record
+from infocomp.result import Estimate, Groups
+
+
+class SymbolTable(Table):
+    """Masses on an alphabet. `pmf` takes its symbols; `cdf` and `ppf` need them to be numbers."""
+
+    def __init__(self, log_masses: np.ndarray, alphabet: Alphabet) -> None:
+        super().__init__(log_masses)
+        self.alphabet = alphabet
+
+    def _named(self, discrete: bool, log: bool) -> Any:
+        method = super()._named(discrete, log)
+        return lambda x: method(self.alphabet.index(np.ravel(x).tolist()).reshape(np.shape(x)))
+
+    def rvs(self, size: Any = None, random_state: Any = None) -> np.ndarray:
+        return self.alphabet.labels[super().rvs(size, random_state)]
+
+
+class Simplex(Model):
+    """All probability vectors on an alphabet, quantised to multiples of 1/m.
+
+    Parameters
+    ----------
+    alphabet
+        The symbols, or a number k for 0 … k − 1. By default the symbols seen, and the fit then says that its prior
+        used the data.
+    m
+        The denominator; by default the sample size.
+    parameters
+        ``"quantised"`` is the true two-part code: a uniform prior on the lattice, with its exact minimum and sum.
+        ``"dirichlet"`` codes the probabilities by a Dirichlet mixture. ``"ml"`` is penalised maximum likelihood: it
+        pays for a lattice point but returns the unquantised frequencies, so no guarantee covers it.
+    concentration
+        Of the Dirichlet prior.
+    """
+
+    def __init__(self, alphabet: Any = None, m: int | None = None, *, parameters: str = "quantised", concentration: float = 1.0) -> None:
+        self.alphabet, self.coder = Alphabet.stated(alphabet), Coder(parameters, m, concentration)
+
+    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "SimplexProblem":
+        coded = encode(data, self.alphabet, nan_policy)
+        size = coded.codes.size if isinstance(coded.kept, slice) else coded.kept.size
+        return SimplexProblem(self, coded.codes, coded.alphabet, None if data_weights is None else checks.weights(data_weights, (size,))[coded.kept])
+
+    def recall(self, fit: xr.DataTree) -> Problem:
+        x, weights = self.stored_data(fit)
+        return SimplexProblem(self, x, Alphabet(fit["mean"]["symbol"].values.tolist()), weights)
+
+    def _law(self, masses: np.ndarray, fit: Groups) -> Table:
+        """Over the symbols themselves if they are small whole numbers, and otherwise over their codes."""
+        labels = fit["mean"]["symbol"].values
+        if labels.dtype.kind in "iu" and 0 <= labels.min() <= labels.max() < 10 * labels.size + 1000:
+            spread = np.zeros((*masses.shape[:-1], labels.max() + 1))
+            spread[..., labels] = masses
+            return Table(log(spread))
+        return SymbolTable(log(masses), Alphabet(labels.tolist()))
+
+    def members(self, fit: Groups) -> Table:
+        return self._law(result.stacked(fit, "posterior", "p"), fit)
+
+    def predictive(self, fit: Groups, **which: Any) -> Table:
+        return self._law(fit["mean"]["p"].values, fit)
+
+    def held_out(self, fit: Groups, data: Any) -> np.ndarray:
+        coded = encode(data, Alphabet(fit["mean"]["symbol"].values.tolist()), extend=True)
+        return Table(log(fit["mean"]["p"].values)).log_density(coded.codes)
+
+
+class SimplexProblem(Problem):
+    model: Simplex
+    exact_predictive = True
+
+    def __init__(self, model: Simplex, codes: np.ndarray, alphabet: Alphabet, weights: np.ndarray | None) -> None:
+        self.model, self.x, self.alphabet, self.weights = model, codes, alphabet, weights
+        self.counts = np.bincount(codes, weights, len(alphabet)).astype(float)
+        self.record = record(alphabet.numbers[codes], weights, "mass", prior_uses_data="" if model.alphabet else UNPAID_ALPHABET)
+
+    def weighted(self, weights: np.ndarray) -> "SimplexProblem":
+        return SimplexProblem(self.model, self.x, self.alphabet, weights)
+
+    def _estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
+        coder = self.model.coder
+        rows, run = coder.fit(Counts.dense(self.counts[None]), lam, estimator, self.sample_size), coder.run(estimator, run)
+        complexity = two_stage.RULES[estimator](lam, np.zeros(1), rows.mean_log_lik, rows.kl)[1]
+        checks.count(run.size * self.counts.size, "draws × symbols", most=5 * result.POINTWISE_LIMIT)
+        log_p, coords = rows.draw(np.zeros(run.size, dtype=int), run.rng), {"symbol": self.alphabet.labels}
+        log_lik = times(self.counts, log_p).sum(axis=1)
+        groups = {
+            "posterior": result.draws_group({"p": np.exp(log_p)}, run.chains, {"p": ["symbol"]}, coords),
+            "information": result.information(log_lik, (log_lik + complexity.objective.value) / lam, run.chains),
+            "mean": xr.Dataset({"p": ("symbol", rows.mean()[0]), "count": ("symbol", self.counts)}, coords),
+        }
+        return coder.estimate(complexity, groups)
+
+    def _stored(self, lam: float, estimator: str, run: Run) -> Estimate:
+        estimate = self._estimate(lam, estimator, run)
+        estimate.groups |= self.stored_pointwise(estimate.groups) | self.stored_scores(lam, estimator) | self.data_groups()
+        return estimate
+
+    def gibbs(self, lam: float, run: Run) -> Estimate:
+        return self._stored(lam, "gibbs", run)
+
+    def mdl(self, lam: float, run: Run) -> Estimate:
+        return self._stored(lam, "mdl", run)
+
+    def refit(self, lam: float, weights: np.ndarray, run: Run, start: Groups | None = None) -> Groups:
+        return self.weighted(weights)._estimate(lam, "gibbs", run).groups
+
+    def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
+        return log(result.stacked(fit, "posterior", "p"))[:, self.x[rows]]
+
+    def predictive_terms(self, fit: Groups, rows: np.ndarray) -> np.ndarray:
+        return log(fit["mean"]["p"].values)[self.x[rows]]
+
+    def plug_in(self, fit: Groups, log_weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return log(np.exp(self.pointwise(fit, rows) + log_weights).sum(axis=0))
+
+    def leave_one_out(self, lam: float, estimator: str) -> tuple[np.ndarray, np.ndarray] | None:
+        if self.model.coder.parameters != "dirichlet":
+            return None
+        own, out = self.model.coder.concentration + self.counts / lam, self.point_weights / lam
+        return np.log((own[self.x] - out) / (own.sum() - out)), np.log(own[self.x] / own.sum())
+
+    def log_prior(self, fit: Groups) -> np.ndarray:
+        coder = self.model.coder
+        return xlogy(coder.concentration - 1 if coder.parameters == "dirichlet" else 0.0, result.stacked(fit, "posterior", "p")).sum(axis=1)

@@ -1,0 +1,1 @@
+"""Risk bounds, certificates and simulation studies."""

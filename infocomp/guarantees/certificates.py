@@ -1,0 +1,258 @@
+"""Bounds that hold with high probability and need only the data."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import stats
+from scipy.special import xlogy
+
+from infocomp import checks, result
+from infocomp.checks import Unsupported
+from infocomp.classes.densities.classes import PiecewisePolynomials
+from infocomp.classes.finite import FiniteModel
+from infocomp.classes.simplex import Simplex
+from infocomp.guarantees.bounds import bounded_loss
+from infocomp.laws.families import as_law
+from infocomp.models import model_of, need_pointwise, problem_of
+from infocomp.numerics.logspace import blocks
+from infocomp.numerics.montecarlo import mcse
+from infocomp.protocol import Problem, Run
+
+# The share of δ that covers Monte Carlo error, where there is any.
+MONTE_CARLO_SHARE = 0.1
+# The most that Laplace's method has been found to err on one piece, in nats.
+LAPLACE_ERROR = 0.15
+# Families whose maximum likelihood SciPy finds by formula; a numerical maximum could fall short of the true one.
+SOLVED_FAMILIES = ("norm", "expon", "uniform", "laplace")
+# Losses in [0, 1], from the log probability of what was observed.
+LOSSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "zero-one": lambda log_p: 1.0 * (log_p <= np.log(0.5)),
+    "probability": lambda log_p: -np.expm1(log_p),
+}
+
+
+def _refuse(fit: xr.DataTree, problem: Problem) -> None:
+    record, complexity = problem.record, fit["complexity"]
+    need_pointwise(record.no_pointwise, record.n, "A certificate")
+    obstacles = {
+        f"{record.prior_uses_data} A certificate needs a prior that was fixed before the data were seen.": record.prior_uses_data,
+        "A certificate needs independent observations, and a sequence is only one.": not problem.exchangeable,
+        "A certificate needs unweighted observations.": fit.attrs["weights_fingerprint"],
+        f"The fit's KL is not reliable. {complexity['reason'].values}": not complexity["reliable"],
+        f"{fit.attrs['method']} gives no posterior with a known KL, so nothing can be certified.": (
+            "guarantee" in fit.attrs or (fit.attrs["estimator"] == "mdl" and problem.model.sampled)
+        ),
+    }
+    for reason, holds in obstacles.items():
+        if holds:
+            raise Unsupported(reason)
+
+
+def _mean_loss(fit: xr.DataTree, problem: Problem, loss: Any, low: float, high: float) -> tuple[float, float]:
+    """The loss scaled to [0, 1], averaged over observations and the posterior, and its Monte Carlo error."""
+    weights, groups = None, fit
+    if isinstance(problem.model, FiniteModel) and not callable(loss):
+        weights = fit["weights"]["weight"].values
+        groups = {"posterior": result.draws_group({"member": np.flatnonzero(weights)}, 1)}  # type: ignore[assignment]
+    chains, draws = result.sample_shape(groups)
+    if callable(loss):
+        values = checks.finite(loss(fit["posterior"].to_dataset()), "The loss")
+        if values.shape[:2] != (chains, draws) or values[0, 0].size != problem.record.n:
+            raise ValueError(f"loss must return chains × draws × observations, {(chains, draws, problem.record.n)}, not {values.shape}.")
+        parts: Any = [values.reshape(chains * draws, -1)]
+    else:
+        function = LOSSES.get(checks.choice(loss, "loss", [*LOSSES, "log"]), np.negative)
+        if loss != "log" and problem.record.measure != "mass":
+            raise Unsupported(f"loss={loss!r} needs discrete observations.")
+        parts = (function(problem.pointwise(groups, rows)) for rows in blocks(problem.record.n, chains * draws, 1 << 23))
+    means = np.zeros(chains * draws)
+    for part in parts:
+        if part.min() < low - 1e-12 or part.max() > high + 1e-12:
+            raise ValueError(f"The loss runs from {part.min():.4g} to {part.max():.4g}, outside loss_range ({low:g}, {high:g}).")
+        means += (part - low).sum(axis=1) / (high - low) / problem.record.n
+    if weights is not None:
+        return float(weights[weights > 0] @ means), 0.0
+    # Draws can all miss a rare large loss, which their variance cannot show.
+    return float(means.mean()), 0.0 if means.size == 1 and fit.attrs["estimator"] == "mdl" else float(np.nan_to_num(mcse(means, chains)) + 2 / means.size)
+
+
+def _ceiling(fit: xr.DataTree, problem: Problem, family: Any, max_density: Any, lipschitz: Any, support: Any) -> tuple[float, str]:
+    """U, a bound on the data's log-likelihood under the truth, and the assumption behind it."""
+    x, n, found = problem.responses, problem.record.n, []
+    if isinstance(family, FiniteModel):
+        found.append((family.given(x).totals.max(), "The truth is a member of the given family."))  # type: ignore[attr-defined]
+    elif getattr(family, "name", "") in SOLVED_FAMILIES:
+        found.append((family.logpdf(x, *family.fit(x)).sum(), f"The truth lies in the family {family.name}."))
+    elif family is not None:
+        name = f"family (a finite class, stats.{', stats.'.join(SOLVED_FAMILIES)}, or a maximised log-likelihood)"
+        found.append((checks.real(family, name), "The truth's log-likelihood is at most the given maximum."))
+    if max_density is not None:
+        found.append((n * np.log(checks.positive(max_density, "max_density")), f"The true density is at most {max_density:g}."))
+    if lipschitz is not None:
+        low, high = checks.finite(getattr(problem.model, "support", (0, 1)) if support is None else support, "support")
+        if x.min() < low or x.max() > high:
+            raise ValueError(f"The data lie outside support ({low:g}, {high:g}).")
+        slope, sizes = checks.real(lipschitz, "lipschitz") * (high - low) ** 2, np.unique(np.geomspace(1, 4 * n, 60).astype(int))
+        counts = [np.histogram(x, k, (low, high))[0] for k in sizes]
+        best = min(xlogy(c, c.size * c / n / (high - low)).sum() + n * np.log1p(slope / (2 * c.size)) for c in counts)
+        found.append((best, f"The true density is {lipschitz:g}-Lipschitz on [{low:g}, {high:g}]."))
+    if problem.record.measure == "mass":
+        independent_of_rows = _has_no_rows(fit, problem)
+        counts = np.unique(x, return_counts=True)[1]
+        found.append((xlogy(counts, counts / n).sum() if independent_of_rows else 0.0, ""))
+    if not found:
+        raise Unsupported(
+            "Without an assumption, no upper bound exists on the divergence from a continuous truth. Give family=, "
+            "max_density= or lipschitz=; certify a bounded loss=; or get a lower bound from ic.held_out_divergence."
+        )
+    return min(found)
+
+
+def _has_no_rows(fit: xr.DataTree, problem: Problem) -> bool:
+    """With covariates, a truth could give every observation probability one."""
+    law = problem.model.predictive(fit)
+    return not law.shape and not law.event_shape
+
+
+def certify(
+    fit: xr.DataTree,
+    model: Any = None,
+    *,
+    delta: float = 0.05,
+    loss: Any = None,
+    loss_range: tuple[float, float] = (0.0, 1.0),
+    eta: float | Sequence[float] | None = None,
+    rho: float | Sequence[float] = 0.5,
+    family: Any = None,
+    max_density: float | None = None,
+    lipschitz: float | None = None,
+    support: tuple[float, float] | None = None,
+    data: Any = None,
+) -> pd.Series:
+    """A bound on the posterior's expected loss, or on its divergence from the truth, that holds with probability 1 − δ.
+
+    It holds for all posteriors at once, so λ may have been chosen from the data. It is refused where the prior used
+    the data, the observations are dependent, or the fit's KL is not reliable.
+
+    Parameters
+    ----------
+    fit, model
+        A fit and the model that made it.
+    delta
+        The probability of failure. A tenth of it covers Monte Carlo error, where there is any.
+    loss
+        Certify a bounded loss on new data. ``"zero-one"`` counts an error whenever the observed outcome has
+        probability at most ½. ``"probability"`` is one minus that probability. ``"log"`` is the fit's own loss. A
+        function takes the posterior Dataset and returns chains × draws × observations. Without `loss`, the bound
+        is on E_W D̄_ρ(q‖p_θ).
+    loss_range
+        Bounds on the loss for every member and outcome, known in advance.
+    eta
+        Use Catoni's form at this η, or at the best of several with δ split among them. By default the tighter
+        inverted-KL form is used.
+    rho
+        For the divergence: one value, or several to take the best of, with δ split among them.
+    family, max_density, lipschitz, support
+        For the divergence of continuous data, at least one assumption: the truth lies in a family (a finite class,
+        ``stats.norm`` and the like, or a number that is the family's maximised log-likelihood), is bounded, or is
+        Lipschitz on `support`. Discrete data need none.
+    data
+        The data, if they were too large to store on the fit.
+
+    Returns
+    -------
+    pandas.Series
+        ``bound``, the ``quantity`` that it bounds, ``vacuous``, its ingredients, and its ``assumptions``.
+    """
+    delta, problem = checks.fraction(delta, "delta"), problem_of(result.check(fit), model, data)
+    _refuse(fit, problem)
+    n, table = problem.record.n, {name: float(v) for name, v in fit["complexity"].data_vars.items() if name != "reason"}
+    assumptions = ["The observations are independent and identically distributed, and the prior was fixed in advance."]
+    if fit["complexity"]["kl"].attrs["kind"] == result.APPROXIMATION:
+        table["kl"] += LAPLACE_ERROR * float(fit["posterior"]["pieces"].max()) if "pieces" in fit["posterior"] else 0.0
+        assumptions.append(f"Laplace's method errs by at most {LAPLACE_ERROR} nats a piece.")
+    if loss is None:
+        if problem.record.measure not in ("mass", "density"):
+            raise Unsupported("A divergence needs a likelihood. Certify the loss itself with loss= and loss_range=.")
+        ceiling, assumption = _ceiling(fit, problem, family, max_density, lipschitz, support)
+        assumptions.append(assumption)
+        mean, error, choices = table["loss"], table["loss_mcse"], [checks.fraction(value, "rho") for value in np.ravel(rho)]
+    else:
+        low, high = checks.finite(loss_range, "loss_range")
+        if not low < high:
+            raise ValueError(f"loss_range must have low < high, not {loss_range}.")
+        mean, error = _mean_loss(fit, problem, loss, low, high)
+        choices = [None] if eta is None else list(np.ravel(eta))  # type: ignore[list-item]
+    spent = MONTE_CARLO_SHARE * delta * (error > 0 or table["kl_mcse"] > 0)
+    margin, each = stats.norm.isf(spent / 2) if spent else 0.0, (delta - spent) / len(choices)
+    if spent:
+        assumptions.append("The Monte Carlo errors are normal.")
+    kl, upper = table["kl"] + margin * table["kl_mcse"], mean + margin * error
+    if loss is None:
+        bound, chosen = min(((r * (ceiling + upper) + kl - np.log(each)) / (n * r * (1 - r)), r) for r in choices)
+        # D_ρ is at most 1/(ρ(1−ρ)), and a bound B on the log form implies this one on it.
+        plain = -np.expm1(-chosen * (1 - chosen) * bound) / (chosen * (1 - chosen))
+        found = {"bound": bound, "quantity": "log-form ρ-divergence", "vacuous": not np.isfinite(bound), "rho": chosen, "rho_divergence": plain}
+    else:
+        scaled = min(bounded_loss(float(np.clip(upper, 0, 1)), kl, n, delta=each, eta=value) for value in choices)
+        found = {"bound": low + (high - low) * scaled, "quantity": "expected loss", "vacuous": scaled >= 1 - 1e-9, "sample_loss": low + (high - low) * mean}
+    return pd.Series({**found, "kl": table["kl"], "n": n, "delta": delta, "assumptions": " ".join(filter(None, assumptions))}, dtype=object)
+
+
+def held_out_divergence(
+    fit: xr.DataTree, model: Any, test_data: Any, *, rho: float = 0.5, delta: float = 0.05, reference: Any = None, random_seed: Any = 0
+) -> pd.Series:
+    """How far the fit's predictive is from the unknown truth: an estimate of D_ρ, and a lower confidence bound.
+
+    Both compare the predictive p with a flexible density p₀ on data that neither has seen. The bound holds however
+    poor p₀ is; a better p₀ makes it larger. The estimate is low on average, by a term of second order.
+
+    Parameters
+    ----------
+    fit, model
+        A fit and its model, which must have no covariates.
+    test_data
+        Independent observations that the fit has not seen.
+    rho, delta
+        The divergence's order, and the probability that the bound fails.
+    reference
+        p₀, fitted without `test_data`. By default `PiecewisePolynomials`, or a smoothed frequency table, is fitted
+        to the fit's own data.
+    random_seed
+        For the draws from p that are needed. Their error is counted in δ.
+
+    Returns
+    -------
+    pandas.Series
+        ``estimate``, its standard error ``se``, and ``lower_bound``.
+    """
+    rho, delta, run = checks.fraction(rho, "rho"), checks.fraction(delta, "delta"), Run.of(random_seed, draws=1, chains=1)
+    p, y = model_of(result.check(fit), model).predictive(fit), checks.sample(test_data, None, "raise")[0]
+    if getattr(p, "shape", True):
+        raise Unsupported("The held-out divergence needs independent observations with one distribution for all.")
+    if reference is None:
+        if "observed_data" not in fit.children:
+            raise Unsupported("The fit's data were too large to store, so pass a reference= that was fitted to them.")
+        x = result.flat_points(fit["observed_data"]).reshape(-1, *p.event_shape)
+        if isinstance(model, Simplex):
+            x = fit["mean"]["symbol"].values[x]
+        flexible = Simplex(parameters="dirichlet") if p.discrete else PiecewisePolynomials()
+        reference = flexible.predictive(flexible.given(x).gibbs(1.0, run).groups)
+    reference, drawn = as_law(reference, "reference"), p.draw((50_000,), run.rng)
+    if reference.discrete != p.discrete:
+        raise ValueError("reference and the fit must both be densities or both be masses.")
+    with np.errstate(invalid="ignore"):
+        at_test, at_drawn = (np.nan_to_num(p.log_density(v) - reference.log_density(v) if not p.discrete else p.logpmf(v) - reference.logpmf(v)) for v in (y, drawn))
+    # For any h > 0, A_ρ ≤ (1−ρ)·E_q h^ρ + ρ·E_p h^(ρ−1). Several clippings of h share δ.
+    clips, rows = np.log([1.2, 1.5, 2.0, 4.0, 10.0, 100.0]), []
+    for clip in clips:
+        ours, theirs = (1 - rho) * np.exp(rho * at_test.clip(-clip, clip)), rho * np.exp((rho - 1) * at_drawn.clip(-clip, clip))
+        ranges = np.array([2 * (1 - rho) * np.sinh(rho * clip), 2 * rho * np.sinh((1 - rho) * clip)])
+        slack = np.sqrt((ranges**2 / [ours.size, theirs.size]).sum() * np.log(clips.size / delta) / 2)
+        rows.append((1 - ours.mean() - theirs.mean(), np.sqrt(ours.var() / ours.size + theirs.var() / theirs.size), slack))
+    value, se, slack = np.array(rows).T / (rho * (1 - rho))
+    best = int(np.argmax(value - se))
+    return pd.Series({"estimate": max(value[best], 0.0), "se": se[best], "lower_bound": max((value - slack).max(), 0.0), "rho": rho, "delta": delta})

@@ -1,0 +1,143 @@
+"""Run some repeats of a simulation study. Each repeat draws one sample, whose prefixes serve every n."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy.linalg import qr
+
+from infocomp import result
+from infocomp.classes.countable import Countable
+from infocomp.classes.finite import FiniteModel
+from infocomp.diagnostics.divergences import per_batch, per_draw
+from infocomp.guarantees.truth import Truth, rows_of
+from infocomp.laws.base import Law
+from infocomp.laws.divergence import divergence
+from infocomp.laws.markov import MarkovSource
+from infocomp.numerics.logspace import blocks, times
+from infocomp.protocol import Model, Run
+
+# What each repeat measures at every n, λ and estimator.
+FIELDS = ("risk", "risk_log_form", "excess", "size")
+_SIZES = ("pieces", "bins", "order", "leaves", "columns")
+
+
+@dataclass
+class Study:
+    """A study's settings, and whatever one process keeps from task to task."""
+
+    model: Model
+    truth: Truth
+    ns: np.ndarray
+    lams: np.ndarray
+    estimators: list[str]
+    rho: float
+    run: Run
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @property
+    def listed(self) -> bool:
+        """Whether all repeats of a task can be solved at once."""
+        finite = isinstance(self.model, FiniteModel) and not isinstance(self.model, Countable)
+        return finite and self.truth.law is not None and "variational" not in self.estimators
+
+    def __call__(self, task: tuple[np.random.SeedSequence, int]) -> np.ndarray:
+        """Repeats × n × λ × estimator × FIELDS."""
+        rng = np.random.default_rng(task[0])
+        return self._at_once(task[1], rng) if self.listed else np.array([self._one(rng) for _ in range(task[1])])
+
+    def _one(self, rng: np.random.Generator) -> np.ndarray:
+        covariates, law, y = self.truth.sample(int(self.ns[-1]), rng)
+        out, run = np.empty((self.ns.size, self.lams.size, len(self.estimators), len(FIELDS))), self.run.but(rng=rng, progressbar=False)
+        log_q = law.log_steps(y) if isinstance(law, MarkovSource) else law.log_density(y)
+        for i, n in enumerate(self.ns):
+            rows, reference = rows_of(covariates, slice(n)), law[:n] if law.shape else law
+            if self.model.sampled:
+                from infocomp.sampling.new_data import fitted_law, named
+
+                problem = self._swapper.problem(named(self.model, rows, y[:n]), n)  # type: ignore[arg-type]
+            else:
+                problem = (self.model if rows is None else self.model.with_covariates(rows)).given(y[:n])
+            for (j, lam), (e, estimator) in product(enumerate(self.lams), enumerate(self.estimators)):
+                estimate = problem.variational(lam, run, "fullrank") if estimator == "variational" else getattr(problem, estimator)(lam, run)
+                if estimate.complexity.reasons:
+                    raise ValueError(f"The fit at n = {n}, λ = {lam:g} is not reliable. {' '.join(estimate.complexity.reasons)}")
+                if self.model.sampled:
+                    members = fitted_law(problem, estimate.groups, n)
+                    risks = per_batch(members, np.arange(members.shape[0]), reference, self.rho, rng)[:2]
+                else:
+                    risks = per_draw(estimate.groups, problem.model, reference, self.rho, rng)[:2]
+                size = next((result.stacked(estimate.groups, "posterior", name).mean() for name in _SIZES if name in estimate.groups["posterior"]), np.nan)
+                out[i, j, e] = *np.mean(risks, axis=1), (estimate.complexity.objective.value + log_q[:n].sum()) / n, size
+        return out
+
+    @cached_property
+    def _swapper(self) -> Any:
+        from infocomp.sampling.new_data import Swapper, named
+
+        covariates, _, y = self.truth.sample(int(self.ns[-1]), np.random.default_rng(0))
+        return Swapper(self.model, named(self.model, covariates, y))  # type: ignore[arg-type]
+
+    @cached_property
+    def members(self) -> tuple[Law, np.ndarray, np.ndarray]:
+        model: Any = self.model
+        laws = model.laws(model.log_prior.size)
+        found = divergence(self.truth.law, laws, self.rho, np.random.default_rng(0))  # type: ignore[arg-type]
+        return laws, model.log_prior, np.stack([found.value, found.log_form], axis=1)
+
+    @cached_property
+    def _basis(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """A few members whose log densities span those of all, as in any exponential family, and the coefficients."""
+        laws = self.members[0]
+        table = laws.log_density(laws.batch_axes(self.truth.law.draw((400,), np.random.default_rng(0)), 1))  # type: ignore[union-attr]
+        if not np.isfinite(table).all():
+            return None
+        triangle, order = qr(table, mode="r", pivoting=True)
+        rank = int((np.abs(np.diag(triangle)) > 1e-12 * abs(triangle[0, 0])).sum())
+        return (order[:rank], np.linalg.lstsq(table[:, order[:rank]], table, rcond=None)[0]) if 0 < rank < min(table.shape) / 4 else None
+
+    def _log_likelihoods(self, x: np.ndarray) -> np.ndarray:
+        """Of each member on each row of samples: repeats × members."""
+        laws, count = self.members[0], len(x)
+        flat = x.reshape(-1, *laws.event_shape)
+        if laws.discrete and not laws.event_shape and np.ptp(x) < x.shape[1]:
+            values, span = np.arange(x.min(), x.max() + 1), int(np.ptp(x)) + 1
+            counts = np.bincount((x - x.min() + span * np.arange(count)[:, None]).astype(int).ravel(), minlength=count * span).reshape(count, span)
+            table = laws.log_density(values[:, None] * 1.0)
+            return np.where((counts > 0) @ np.isneginf(table), -np.inf, counts @ np.nan_to_num(table, neginf=0.0))
+        if self._basis is not None:
+            few, coefficients = self._basis
+            # The span was found on typical points, so it is checked where it is most likely to fail.
+            extremes = laws.log_density(laws.batch_axes(np.stack([flat.min(axis=0), flat.max(axis=0), *flat[:6]]), 1))
+            if np.allclose(extremes[:, few] @ coefficients, extremes, rtol=1e-8, atol=1e-8):
+                return np.stack([laws[int(j)].log_density(x).sum(axis=1) for j in few], axis=1) @ coefficients
+        return np.array([sum(laws.log_density(laws.batch_axes(row[part], 1)).sum(axis=0) for part in blocks(len(row), laws.shape[0], 1 << 16)) for row in x])
+
+    def _at_once(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        (_, log_prior, risks), truth = self.members, self.truth.law
+        assert truth is not None
+        out = np.full((count, self.ns.size, self.lams.size, len(self.estimators), len(FIELDS)), np.nan)
+        totals, log_q = np.zeros((count, log_prior.size)), np.zeros(count)
+        for i, (before, n) in enumerate(zip([0, *self.ns], self.ns, strict=False)):
+            for part in blocks(n - before, count, 1 << 21):
+                x = truth.draw((count, part.stop - part.start), rng)
+                totals, log_q = totals + self._log_likelihoods(x), log_q + truth.log_density(x).sum(axis=1)
+            for j, lam in enumerate(self.lams):
+                joint = totals / lam + log_prior
+                best = joint.argmax(axis=1)
+                top = joint[np.arange(count), best]
+                with np.errstate(invalid="ignore"):
+                    for e, estimator in enumerate(self.estimators):
+                        if estimator == "mdl":
+                            risk, log_z = risks[best], top
+                        else:
+                            weights = np.exp(np.maximum(joint - top[:, None], -700.0)) * (joint > -np.inf)
+                            total = weights.sum(axis=1)
+                            risk = (weights @ risks if np.isfinite(risks).all() else times(weights[..., None], risks).sum(axis=1)) / total[:, None]
+                            log_z = top + np.log(total)
+                        out[:, i, j, e, :3] = np.where(np.isfinite(top)[:, None], np.c_[risk, (log_q - lam * log_z) / n], np.nan)
+        return out

@@ -1,0 +1,169 @@
+"""Measure the true risk of estimators by simulation, beside their bounds."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from infocomp import checks, result
+from infocomp.checks import Unsupported
+from infocomp.guarantees.checkpoint import Checkpoint
+from infocomp.guarantees.geometry import ESTIMATORS, SAFETY, Geometry
+from infocomp.guarantees.inequalities import every_bound
+from infocomp.guarantees.repeats import FIELDS, Study
+from infocomp.guarantees.truth import Truth
+from infocomp.models import resolve
+from infocomp.parallel import completed
+from infocomp.protocol import Run
+
+DIMS = ("n", "lam", "estimator")
+
+
+def _settings(study: Study, repeats: int) -> dict[str, Any]:
+    """Models and truths have no stable serial form, so they are known by what they do on one fixed sample."""
+    covariates, _, y = study.truth.sample(int(min(study.ns[-1], 200)), np.random.default_rng(0))
+    model: Any = study.model
+    if model.sampled:
+        build = model.build
+        probe = build.target.evaluate(build.graph.origin + np.array([[0.0], [0.1]])).head[:, :2].ravel()
+    elif study.listed:
+        probe = np.r_[model.log_prior.mean(), np.nan_to_num(study.members[2]).mean(axis=0)]
+    else:
+        problem = (model if covariates is None else model.with_covariates(covariates)).given(y)
+        probe = np.array([getattr(problem, study.estimators[0])(1.0, Run(1, chains=1)).complexity.objective.value])
+    return {
+        "model": [model.name, *(f"{value:.7g}" for value in probe)],
+        "truth": [f"{value:.7g}" for value in (np.mean(y), np.std(y), np.mean(y[::3]))],
+        "n": study.ns.tolist(),
+        "lam": study.lams.tolist(),
+        "estimator": study.estimators,
+        "repeats": repeats,
+        "rho": study.rho,
+        "sampling": [study.run.draws, study.run.chains, study.run.tune, study.run.target_accept, study.run.sampler],
+    }
+
+
+def _bounds(study: Study) -> np.ndarray:
+    out = np.full((study.ns.size, study.lams.size, len(study.estimators)), np.nan)
+    geometry = Geometry(study.model, study.truth, int(study.ns[0]))
+    for i, n in enumerate(study.ns):
+        geometry = geometry.resized(int(n))
+        for j, e in np.ndindex(out.shape[1:]):
+            with suppress(Unsupported):
+                r, error, obstacle = geometry.resolvability(study.lams[j], study.estimators[e])
+                if not obstacle:
+                    out[i, j, e] = np.fmin.reduce([value for value, _ in every_bound(geometry, r + SAFETY * error, study.lams[j], study.rho).values()])
+    return out
+
+
+def _summarised(values: np.ndarray, study: Study) -> xr.Dataset:
+    done = ~np.isnan(values[..., 0])
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", RuntimeWarning)
+        means, errors = np.nanmean(values, axis=0), np.nanstd(values, axis=0, ddof=1) / np.sqrt(done.sum(axis=0))[..., None]
+        # The slope of ln risk on ln n. Sizes share their samples, so its error is taken repeat by repeat.
+        centred = np.log(study.ns) - np.log(study.ns).mean()
+        lever = (centred / (centred @ centred))[:, None, None]
+        rate, shares = (lever * np.log(means[..., 0])).sum(axis=0), (lever * values[..., 0] / means[..., 0]).sum(axis=1)
+        rate_error = np.nanstd(shares, axis=0, ddof=1) / np.sqrt(done.all(axis=1).sum(axis=0))
+    variables: dict[str, Any] = {}
+    for f, name in enumerate(FIELDS):
+        if name != "size" or not np.isnan(means[..., f]).all():
+            variables |= {name: (DIMS, means[..., f]), f"{name}_mcse": (DIMS, errors[..., f])}
+    variables |= {"failed": (DIMS, (~done).sum(axis=0)), "rate": (DIMS[1:], rate), "rate_mcse": (DIMS[1:], rate_error)}
+    return xr.Dataset(variables, dict(zip(DIMS, (study.ns, study.lams, study.estimators), strict=True)), {"rho": study.rho, "repeats": len(values)})
+
+
+def simulate(
+    model: Any,
+    truth: Any,
+    *,
+    n: int | Sequence[int],
+    lam: float | Sequence[float] = 1.0,
+    estimator: str | Sequence[str] = "gibbs",
+    repeats: int = 100,
+    rho: float = 0.5,
+    executor: Any = None,
+    checkpoint: str | Path | None = None,
+    bound: bool = True,
+    potentials: Mapping[str, str] | None = None,
+    random_seed: Any = None,
+    **options: Any,
+) -> xr.Dataset:
+    """The risk E_X E_W D_ρ(truth‖p_θ) of estimators over sample sizes and λ.
+
+    A list of members is solved for many repeats at once, and a PyMC model is compiled once per process. The result
+    does not depend on the executor or on its number of workers.
+
+    Parameters
+    ----------
+    model, truth
+        As for `bounds.resolvability`.
+    n, lam, estimator
+        One value or several of each.
+    repeats
+        The number of samples. Each is drawn at the largest n, and its first rows serve the smaller ones.
+    rho
+        Strictly between 0 and 1.
+    executor
+        A ``concurrent.futures`` executor or a ``dask.distributed`` client.
+    checkpoint
+        A folder that keeps finished repeats. The same call resumes from it, and retries what failed.
+    bound
+        Whether to compute the bounds, which for a PyMC model takes a fit at each n and λ.
+    potentials, random_seed, **options
+        As in `gibbs`. Each fit has 2 chains of 200 draws for a PyMC model, and 40 draws for a class.
+
+    Returns
+    -------
+    xarray.Dataset
+        Along ``n``, ``lam`` and ``estimator``: ``risk`` and ``risk_log_form``; ``bound``, the tightest on the latter;
+        ``excess``, the objective above the truth's own loss, per observation, which at λ = 1 is the redundancy;
+        ``size``, the mean number of bins, pieces or leaves, or the order; an ``_mcse`` for each; and ``failed``, the
+        number of repeats that gave no result. ``rate`` is the slope of ln risk against ln n.
+    """
+    ns = np.unique([checks.count(value, "n", most=10**9) for value in np.ravel(np.array(n, dtype=object))])
+    estimators = [checks.choice(name, "estimator", ESTIMATORS) for name in ([estimator] if isinstance(estimator, str) else estimator)]
+    repeats, lams, rho = checks.count(repeats, "repeats", least=2, most=10**7), checks.lams(lam), checks.fraction(rho, "rho")
+    if not ns.size or not estimators:
+        raise ValueError("n and estimator each need at least one value.")
+    run, resolved = Run.of(random_seed, **options), resolve(model, potentials)
+    if resolved.holds_data and not resolved.sampled and not hasattr(resolved, "laws"):
+        raise Unsupported(f"This {resolved.name} holds data of its own, for which a truth cannot stand in.")
+    defaults = {"chains": 2, "draws": 200, "cores": 1} if resolved.sampled else {"chains": 1, "draws": 40}
+    study = Study(resolved, Truth(truth), ns, lams, estimators, rho, run.but(**{k: v for k, v in defaults.items() if options.get(k) is None}))
+    entropy, store = int(run.rng.integers(2**63)), None
+    if checkpoint is not None:
+        store = Checkpoint(checkpoint, _settings(study, repeats), entropy, random_seed is not None)
+        entropy = store.entropy
+    step = 100 if study.listed else 1
+    sizes = [min(step, repeats - i) for i in range(0, repeats, step)]
+    tasks, finished = list(zip(np.random.SeedSequence(entropy).spawn(len(sizes)), sizes, strict=True)), store.load() if store else {}
+    waiting, errors = [i for i in range(len(tasks)) if i not in finished], []
+    try:
+        for position, outcome in completed(study, [tasks[i] for i in waiting], executor, run, "Simulation"):
+            if isinstance(outcome, BaseException):
+                # A wrong argument fails every repeat alike, so it is raised at once.
+                if isinstance(outcome, Unsupported | TypeError) and not finished:
+                    raise outcome
+                errors.append(outcome)
+            else:
+                finished[waiting[position]] = outcome
+                if store:
+                    store.save(waiting[position], outcome)
+    except KeyboardInterrupt as interrupt:
+        errors, bound = [interrupt], False
+    if not finished:
+        raise errors[0]
+    shape = next(iter(finished.values())).shape[1:]
+    table = _summarised(np.concatenate([finished.get(i, np.full((size, *shape), np.nan)) for i, size in enumerate(sizes)]), study)
+    table["bound"] = (DIMS, _bounds(study) if bound else np.full(shape[:-1], np.nan))
+    if failed := int(table["failed"].max()):
+        cause = repr(errors[0]) if errors else "every member had zero likelihood"
+        table.attrs["reason"] = f"{failed} of {repeats} repeats gave no result, and the risks leave them out. The first cause: {cause}"
+        result.warn([table.attrs["reason"]])
+    return table

@@ -1,0 +1,111 @@
+"""A PyMC model on other data: held-out rows, or samples from a truth."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor
+import xarray as xr
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.traversal import ancestors
+
+from infocomp import checks, result
+from infocomp.checks import Unsupported
+from infocomp.laws.base import Law
+from infocomp.numerics.logspace import blocks, logsumexp
+from infocomp.protocol import Model
+from infocomp.result import Groups
+from infocomp.sampling.compiled import Build, CompiledModel
+from infocomp.sampling.frontends import BambiFrontend
+from infocomp.sampling.laws import observed_law
+from infocomp.sampling.problem import PyMCProblem
+
+
+def with_data(compiled: CompiledModel, data: Mapping[Any, Any]) -> CompiledModel:
+    """A copy of the model with new values, of any length, for its pm.Data and observed variables, by name."""
+    model = cloudpickle.loads(cloudpickle.dumps(compiled.source.model))
+    changed = set()
+    for name, given in data.items():
+        variable, array = model.named_vars.get(name), checks.finite(given, f"The new data {name!r}")
+        if variable in model.observed_RVs:
+            held = [v for v in ancestors([model.rvs_to_values[variable]]) if isinstance(v, SharedVariable)]
+            if not held:
+                held = [pytensor.shared(array.astype(variable.dtype))]
+                model.rvs_to_values[variable], model.values_to_rvs[held[0]] = held[0], variable
+            variable = held[0]
+        if not isinstance(variable, SharedVariable):
+            raise ValueError(f"The new data name {name!r}, which is neither pm.Data nor an observed variable.")
+        variable.set_value(array.astype(variable.dtype))
+        changed.add(variable)
+        for dim, size in zip(model.named_vars_to_dims.get(name, ()), array.shape, strict=False):
+            if isinstance(length := model.dim_lengths.get(dim), SharedVariable):
+                length.set_value(size)
+    for rv in model.observed_RVs:
+        if changed.isdisjoint(ancestors([model.rvs_to_values[rv]])):
+            raise ValueError(f"The new data hold no values of the observed variable {rv.name!r}.")
+    try:
+        new = CompiledModel(model, compiled.potentials)
+        new.build.graph.at_origin([new.build.graph.logp[term] for term in new.terms.tempered])
+    except (ValueError, AssertionError, IndexError) as error:
+        raise ValueError(
+            "The new data do not fit the model. Every array with one entry per row must be pm.Data and be given anew. "
+            f"PyTensor said: {str(error).splitlines()[0]}"
+        ) from None
+    return new
+
+
+def named(compiled: CompiledModel, covariates: Any, response: np.ndarray) -> dict[str, Any]:
+    """A truth's covariates and response under the model's names. A bare array goes to the model's one pm.Data."""
+    model, constant = compiled.source.model, list(compiled.build.labels.constant)
+    if len(compiled.terms.tempered) > 1 or not model.observed_RVs or isinstance(compiled.source, BambiFrontend):
+        raise Unsupported("A truth can stand in for the data of a PyMC model with one observed variable and no other tempered term.")
+    if covariates is not None and not isinstance(covariates, Mapping | pd.DataFrame):
+        if len(constant) != 1:
+            raise ValueError(f"The truth's covariates must be a dict by the names of the model's pm.Data, {constant}.")
+        covariates = {constant[0]: covariates}
+    return {**({} if covariates is None else covariates), model.observed_RVs[0].name: response}
+
+
+class Swapper:
+    """One compilation for samples of any size up to that of `example`: unused rows are given zero weight."""
+
+    def __init__(self, compiled: CompiledModel, example: dict[str, Any]) -> None:
+        self.compiled = with_data(compiled, example)
+        model, terms = self.compiled.source.model, self.compiled.terms
+        held = (model.rvs_to_values.get(model[name], model[name]) for name in example)
+        self.build = Build(self.compiled.source, terms, [next(v for v in ancestors([one]) if isinstance(v, SharedVariable)) for one in held])
+        self.shapes = [np.shape(values) for values in example.values()]
+
+    def problem(self, data: dict[str, Any], n: int) -> PyMCProblem:
+        """`data` has the names of the example, in its order."""
+        build = self.build.swapped([np.resize(values, shape) for values, shape in zip(data.values(), self.shapes, strict=True)])
+        return PyMCProblem(self.compiled, build, 1.0 * (np.arange(build.graph.n) < n))
+
+
+def fitted_law(problem: Any, fit: Groups, n: int) -> Law:
+    """Each draw's law on the first n rows of a `Swapper`'s problem."""
+    law = observed_law(problem.build, problem.build.x_of(fit), None)
+    return law[:, :n] if len(law.shape) > 1 else law
+
+
+def held_out(model: CompiledModel, fit: Groups, data: Any) -> np.ndarray:
+    """`data` is new values for a model without covariates, new pm.Data by name, a model, or Bambi's data frame."""
+    build = model.build
+    if isinstance(build.source, BambiFrontend):
+        tree = xr.DataTree.from_dict({"posterior": fit["posterior"].to_dataset()})  # type: ignore[operator]
+        values = result.flat_points(build.source.given.compute_log_likelihood(tree, data, inplace=False)["log_likelihood"], 2)
+        return logsumexp(values.reshape(-1, values.shape[-1]), axis=0) - np.log(values[..., 0].size)
+    if isinstance(data, pm.Model):
+        build = CompiledModel(data, model.potentials).build
+    elif isinstance(data, Mapping | pd.DataFrame):
+        build = with_data(model, dict(data)).build
+    elif model.predictive(fit).shape:
+        raise ValueError("This model has covariates, so test_data must map the names of its pm.Data to new values.")
+    else:
+        return Model.held_out(model, fit, data)
+    x, native = build.x_of(fit), build.target.native
+    parts = [logsumexp(native(x[rows], build.w, 2, 1), axis=0) for rows in blocks(len(x), native.sizes[1], 1 << 23)]
+    return logsumexp(np.array(parts), axis=0) - np.log(len(x))
