@@ -41,3 +41,14 @@ from .guarantees import bounds as bounds
 from .guarantees.certificates import certify as certify
 from .guarantees.certificates import held_out_divergence as held_out_divergence
 from .guarantees.simulation import simulate as simulate
+from .plots.along_lambda import plot_complexity as plot_complexity
+from .plots.along_lambda import plot_frontier as plot_frontier
+from .plots.along_lambda import plot_path as plot_path
+from .plots.along_lambda import plot_selection as plot_selection
+from .plots.bars import plot_code_lengths as plot_code_lengths
+from .plots.bars import plot_information_gain as plot_information_gain
+from .plots.bars import plot_weights as plot_weights
+from .plots.curves import plot_density as plot_density
+from .plots.curves import plot_divergence as plot_divergence
+from .plots.curves import plot_risk as plot_risk
+from .plots.tree import plot_context_tree as plot_context_tree

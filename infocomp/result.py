@@ -1,7 +1,7 @@
 """Build and read the DataTree that every estimator returns. `docs/format.md` describes the layout."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from infocomp import checks
 from infocomp.checks import ReliabilityWarning, Unsupported
 
 FORMAT_VERSION = 1
@@ -152,6 +153,27 @@ def stacked(groups: Groups, group: str, name: str) -> np.ndarray:
     """One variable with chain and draw merged into a first axis."""
     values = groups[group][name].variable.transpose(*SAMPLE_DIMS, ...).values
     return values.reshape(-1, *values.shape[2:])
+
+
+def variable_names(posterior: xr.Dataset, var_names: Any, fitting: float = np.inf) -> list[str]:
+    """A user's `var_names`, checked. By default: all of them, as far as `fitting` numbers go."""
+    known = [str(name) for name in posterior.data_vars]
+    if var_names is not None:
+        return [checks.choice(name, "Each of var_names", known) for name in ([var_names] if isinstance(var_names, str) else var_names)]
+    names = []
+    for name in known:
+        size = np.prod([length for dim, length in posterior[name].sizes.items() if dim not in SAMPLE_DIMS])
+        if name != "draw_index" and size <= fitting:
+            names, fitting = [*names, name], fitting - size
+    return names or known[:1]
+
+
+def elements(groups: Groups, name: str) -> Iterator[tuple[str, tuple[int, ...], np.ndarray]]:
+    """Each number of a posterior variable: its label as `az.summary` writes it, its index, and its draws."""
+    variable, draws = groups["posterior"][name].transpose(*SAMPLE_DIMS, ...), stacked(groups, "posterior", name)
+    for index in np.ndindex(draws.shape[1:]):
+        label = ", ".join(str(variable[dim].values[i]) for dim, i in zip(variable.dims[2:], index, strict=True))
+        yield f"{name}[{label}]" if index else name, index, draws[(slice(None), *index)]
 
 
 def redrawn(group: xr.Dataset, rows: np.ndarray, chains: int) -> xr.Dataset:

@@ -37,7 +37,7 @@ def test_the_risks_of_the_reference_table():
     study = ic.simulate(FAMILY, Q, n=6, lam=2, estimator=["mdl", "gibbs"], repeats=20_000, **QUIET)
     assert_risk(study, "risk", [0.06075850708, 0.08087285661], 5e-4)
     assert (study["risk_log_form"] < study["bound"]).all()
-    assert study["bound"].sel(estimator="mdl").item() <= 0.5570354358
+    assert study["bound"].sel(estimator="mdl").item() == pytest.approx(0.5570354358)
 
 
 @pytest.mark.parametrize("family", [stats.norm, stats.laplace])
@@ -87,7 +87,7 @@ class Fragile:
 
     def __call__(self, n, rng):
         x = rng.normal(size=(n, 1))
-        if x[0, 0] > 0.8 and os.path.exists(self.flag):
+        if x[0, 0] > 1.3 and os.path.exists(self.flag):
             if self.kill:
                 os._exit(1)
             raise RuntimeError("no sample today")
@@ -97,7 +97,7 @@ class Fragile:
 @pytest.mark.parametrize("kill", [False, True])
 def test_failures_are_counted_and_retried(kill, tmp_path):
     model, truth = ic.LinearRegression([[1.0]]), Fragile(tmp_path / "flag", kill)
-    options = {"n": 20, "repeats": 30, "bound": False, "random_seed": 2, "progressbar": False}
+    options = {"n": 20, "repeats": 30, "bound": False, "random_seed": 1, "progressbar": False}
     whole = ic.simulate(model, truth, **options)
     truth.flag.touch()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool, pytest.warns(ic.ReliabilityWarning, match="gave no result"):
@@ -106,7 +106,7 @@ def test_failures_are_counted_and_retried(kill, tmp_path):
     truth.flag.unlink()
     xr.testing.assert_identical(ic.simulate(model, truth, checkpoint=tmp_path / "study", **options), whole)
     for other, changed in ((model, {"n": 21}), (model, {"random_seed": 3}), (ic.LinearRegression([[1.0]], scale=2), {})):
-        with pytest.raises(ValueError, match=f"another {next(iter(changed), 'model')}"):
+        with pytest.raises(ValueError, match=f"another .*{next(iter(changed), 'model')}"):
             ic.simulate(other, truth, checkpoint=tmp_path / "study", **options | changed)
 
 

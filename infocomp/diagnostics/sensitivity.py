@@ -21,10 +21,7 @@ def _gibbs_fit(fit: xr.DataTree, what: str, var_names: Any) -> dict[str, xr.Data
     if result.check(fit).attrs["estimator"] == "mdl":
         raise Unsupported(f"{what} is about a posterior, and MDL gives a single member.")
     posterior = fit["posterior"].to_dataset()
-    names = [var_names] if isinstance(var_names, str) else var_names
-    if unknown := set(names or ()) - set(posterior.data_vars):
-        raise ValueError(f"var_names has {sorted(unknown)}, but the posterior has {list(posterior.data_vars)}.")
-    return {"posterior": posterior if names is None else posterior[list(names)]}
+    return {"posterior": posterior[result.variable_names(posterior, var_names)]}
 
 
 def psense(fit: xr.DataTree, model: Any = None, *, var_names: Any = None, data: Any = None, **options: Any) -> pd.DataFrame:
@@ -124,11 +121,9 @@ def information_gain(fit: xr.DataTree, model: Any = None, *, var_names: Any = No
     problem, rows = problem_of(fit, model, data), {}
     names = [str(name) for name in groups["posterior"].data_vars if var_names is not None or name not in problem.derived]
     for name, prior in problem.prior_marginals(names, Run.of(random_seed, progressbar=False)):
-        variable, draws = groups["posterior"][name].transpose(*result.SAMPLE_DIMS, ...), result.stacked(groups, "posterior", name)
-        for index in np.ndindex(draws.shape[1:]):
-            label = ", ".join(str(variable[dim].values[i]) for dim, i in zip(variable.dims[2:], index, strict=True))
+        for label, index, draws in result.elements(groups, name):
             place = (slice(None), *(i % length for i, length in zip(index, prior.shape[1:], strict=True)))
-            rows[f"{name}[{label}]" if index else name] = _gain(draws[(slice(None), *index)], prior[place], chains)
+            rows[label] = _gain(draws, prior[place], chains)
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["kl", "mcse"])
     if unknown := list(table.index[~np.isfinite(table["mcse"])]):
         result.warn([f"The posterior of {unknown} lies where the prior has too few draws to tell its density."])

@@ -1,1 +1,5 @@
 """Risk bounds, certificates and simulation studies."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["bounds"])

@@ -13,18 +13,21 @@ from infocomp.laws.base import Law
 from infocomp.numerics.logspace import log
 from infocomp.numerics.shapes import NODES, WEIGHTS, exponent, log_normaliser
 
-LINEAR, ASINH, UNIT = 0, 1, 2
+LINEAR, ASINH, UNIT, STUDENT = 0, 1, 2, 3
 # How far out, in asinh(z), the middle half of the unit interval reaches.
 _REACH = 1.5
+# With this width, STUDENT has the quartiles of a standard normal.
+_WIDTH = 1.17
 # The interval ends at asinh(z) = 700, just inside the range of floats.
 _ANGLE = 2 * np.arctan(700 / _REACH)
 
 
 @dataclass(frozen=True)
 class Coordinate:
-    """The scale on which pieces are polynomial: z = (x − centre)/scale, asinh(z), or that squeezed into (0, 1).
+    """The scale on which pieces are polynomial: z = (x − centre)/scale, asinh(z), or one of two maps to (0, 1).
 
-    A flat piece on the last has tails like 1/(x ln²x), so it gives a usable density to any outlier.
+    A flat piece on UNIT has tails like 1/(x ln²x), so it gives a usable density to any outlier. STUDENT is the
+    distribution function of a t with two degrees of freedom, which wastes less of the interval.
     """
 
     kind: int
@@ -34,10 +37,14 @@ class Coordinate:
     def forward(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             t = (x - self.centre) / self.scale
+        if self.kind == STUDENT:
+            return (1 + np.sin(np.arctan(t / _WIDTH))) / 2
         return t if self.kind == LINEAR else np.arcsinh(t) if self.kind == ASINH else 0.5 + np.arctan(np.arcsinh(t) / _REACH) / _ANGLE
 
     def backward(self, t: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
+            if self.kind == STUDENT:
+                return self.centre + self.scale * _WIDTH * np.tan(np.arcsin(2 * t - 1))
             if self.kind == UNIT:
                 t = np.where(np.abs(t - 0.5) < 0.5, _REACH * np.tan(_ANGLE * (t - 0.5)), np.copysign(np.inf, t - 0.5))
             return self.centre + self.scale * (t if self.kind == LINEAR else np.sinh(t))
@@ -48,6 +55,8 @@ class Coordinate:
             return np.full(np.shape(x), -np.log(self.scale))
         with np.errstate(over="ignore"):
             z = (x - self.centre) / self.scale
+        if self.kind == STUDENT:
+            return -3 * np.log(np.hypot(1, z / _WIDTH)) - np.log(2 * _WIDTH * self.scale)
         slope = -np.log(np.hypot(1, z)) - np.log(self.scale)
         return slope if self.kind == ASINH else slope - np.log(_ANGLE * (_REACH + np.arcsinh(z) ** 2 / _REACH))
 

@@ -102,7 +102,10 @@ def _quadrature(q: Law, p: Law, rho: float, fine: bool) -> tuple[np.ndarray, np.
             break
         middle = (left[rough] + right[rough]) / 2
         left, right, home = np.r_[left[rough], middle], np.r_[middle, right[rough]], np.tile(home[rough], 2)
-    return log_form(_with_tails(parts, rho), log_affinity, rho), error + 2 * np.abs(1 - masses).sum(axis=0)
+    # Mass that the grid has missed lies far out or in a sliver, where the other law has next to none.
+    missed = np.where((1 - masses > 1e-12) & (1 - masses < 1e-2), 1 - masses, 0.0)
+    total = _with_tails(parts, rho) + missed[1] / (1 - rho) + (missed[0] if rho >= 0.1 else 0.0) / max(rho, 0.1)
+    return log_form(total, log_affinity, rho), error + 2 * np.abs(1 - masses).sum(axis=0)
 
 
 def _sum(q: Law, p: Law, rho: float, fine: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -114,7 +117,10 @@ def _sum(q: Law, p: Law, rho: float, fine: bool) -> tuple[np.ndarray, np.ndarray
     for outward in (marks[0] - steps, marks[-1] + steps):
         values = _terms(q, p, outward, rho)[0].max(axis=(0, 2)) * steps
         sides.append(outward[: np.flatnonzero(np.r_[1, values > (1e-18 if fine else 1e-9)])[-1] + 2])
-    edges = np.unique(np.r_[sides[0], marks, sides[1]])
+    # Long gaps are cut ever finer towards both ends, where the mass is.
+    gaps = np.flatnonzero(np.diff(marks) > 256)
+    inner = np.r_[marks[gaps, None] + steps[8:], marks[gaps + 1, None] - steps[8:]].clip(marks[0], marks[-1])
+    edges = np.unique(np.r_[sides[0], marks, inner.ravel(), sides[1]])
     members = int(np.prod(np.broadcast_shapes(q.shape, p.shape)))
     parts, masses, log_affinity = np.zeros((len(edges) - 1, members)), np.zeros((2, members)), np.full(members, -np.inf)
     for i, (a, b) in enumerate(zip(edges[:-1], edges[1:], strict=True)):

@@ -71,7 +71,7 @@ class Labels:
             if name not in points and f"{name}_observed" in points:
                 # PyMC splits a variable with missing values; the weights of the missing ones have no term.
                 whole = self.graph.terms.model[name]
-                shape, *present = self.graph.at_origin(self.graph.terms.model.replace_rvs_by_values([whole.shape, *whole.owner.inputs[2:]]))
+                shape, *present = self.graph.at_origin(self.graph.terms.model.replace_rvs_by_values([whole.shape, *whole.owner.inputs[0].owner.inputs[2:]]))
                 name = f"{name}_observed"
                 if np.shape(values) == tuple(shape):
                     values = checks.floats(values, label)[tuple(present)]

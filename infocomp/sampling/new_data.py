@@ -9,6 +9,7 @@ import pandas as pd
 import pymc as pm
 import pytensor
 import xarray as xr
+from pymc.distributions.shape_utils import change_dist_size
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import ancestors
 
@@ -24,6 +25,16 @@ from infocomp.sampling.laws import observed_law
 from infocomp.sampling.problem import PyMCProblem
 
 
+def _observe_anew(model: pm.Model, rv: Any, values: np.ndarray) -> Any:
+    """Replace a variable whose observations, and so its size, are constants. Returns the holder of the new ones."""
+    holder, dims = pytensor.shared(values.astype(rv.dtype)), model.named_vars_to_dims.pop(rv.name, None)
+    model.observed_RVs.remove(rv)
+    del model.values_to_rvs[model.rvs_to_values.pop(rv)], model.rvs_to_transforms[rv], model.named_vars[rv.name]
+    resized = change_dist_size(rv, tuple(holder.shape)[: rv.ndim - rv.owner.op.ndim_supp])
+    model.register_rv(resized, model.name_of(rv.name), observed=holder, dims=dims)
+    return holder
+
+
 def with_data(compiled: CompiledModel, data: Mapping[Any, Any]) -> CompiledModel:
     """A copy of the model with new values, of any length, for its pm.Data and observed variables, by name."""
     model = cloudpickle.loads(cloudpickle.dumps(compiled.source.model))
@@ -33,8 +44,7 @@ def with_data(compiled: CompiledModel, data: Mapping[Any, Any]) -> CompiledModel
         if variable in model.observed_RVs:
             held = [v for v in ancestors([model.rvs_to_values[variable]]) if isinstance(v, SharedVariable)]
             if not held:
-                held = [pytensor.shared(array.astype(variable.dtype))]
-                model.rvs_to_values[variable], model.values_to_rvs[held[0]] = held[0], variable
+                held = [_observe_anew(model, variable, array)]
             variable = held[0]
         if not isinstance(variable, SharedVariable):
             raise ValueError(f"The new data name {name!r}, which is neither pm.Data nor an observed variable.")

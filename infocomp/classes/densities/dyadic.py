@@ -4,7 +4,7 @@ A box is either a leaf or is halved along one axis, with a Beta share of its mas
 the same number of halvings per axis form one array, so both semirings run on whole arrays, from the finest up.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import comb
 from typing import Any
@@ -14,7 +14,7 @@ from scipy.special import betaln, digamma
 
 from infocomp.classes.densities.base import DensityModel, DensityProblem, taken_from_data
 from infocomp.classes.densities.data import Sorted
-from infocomp.laws.boxes import Pieces
+from infocomp.laws.boxes import LINEAR, STUDENT, Pieces
 from infocomp.numerics import shapes
 from infocomp.numerics.logspace import logsumexp, normalised
 from infocomp.protocol import Run, record
@@ -23,7 +23,7 @@ from infocomp.result import APPROXIMATION, Complexity, Estimate
 STOP = 0.5
 MAX_DEGREE = 2
 # The most boxes in a class, for flat leaves and for shaped ones.
-MAX_BOXES = {False: 1_500_000, True: 40_000}
+MAX_BOXES = {False: 2_000_000, True: 40_000}
 
 type Level = tuple[int, ...]
 
@@ -56,7 +56,7 @@ class DyadicProblem(DensityProblem):
         self.model, self.x, self.weights, d = model, x, weights, x.shape[1]
         found = [model.grid(Sorted(np.sort(column)).at_resolution(model.resolution), axis, d) for axis, column in enumerate(x.T)] if like is None else like.found
         self.found: list[Any] = found
-        self.axes = tuple(grid.unit for grid, _, _ in found)
+        self.axes = tuple(grid.unit if grid.unit.kind == LINEAR else replace(line, kind=STUDENT) for grid, line, _ in found)
         self.sd = model.prior.sd[:MAX_DEGREE]
         self.depth = 1
         while self.depth < np.log2(model.sample_size or len(x)) + 2 * d and sum(comb(t + d - 1, d - 1) * 2**t for t in range(self.depth + 2)) <= MAX_BOXES[self.sd.size > 0]:

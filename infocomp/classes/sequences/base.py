@@ -103,7 +103,7 @@ class SequenceProblem(Problem):
     def __init__(self, model: SequenceClass, coded: Coded, weights: Any) -> None:
         self.model, self.coded, self.x, self.k = model, coded, coded.codes, len(coded.alphabet)
         self.packing, self.lengths = contexts.Packing.of(self.k, model.depth), np.diff(coded.bounds)
-        checks.count(int(coded.codes.size * (self.packing.word[-1] + 1)), "The length times the words that a context takes", most=MAX_WORDS)
+        checks.count(int(coded.codes.size * (self.packing.word[-1] + 1)), "The length times the words that a context takes", least=0, most=MAX_WORDS)
         self.first = model.depth if model.initial == "condition" else 0
         n = int(np.maximum(self.lengths - self.first, 0).sum())
         self.weights = None if weights is None else checks.weights(weights, (n,))

@@ -126,7 +126,7 @@ class TreeProblem(SequenceProblem):
         offsets = np.cumsum([0, 0, *(level.shape[1] for level in splits)])
         joined = np.concatenate([np.empty((3, 0), dtype=int), *(level + [[0], [offset], [0]] for level, offset in zip(splits, offsets, strict=False))], axis=1)
         groups["trees"] = xr.Dataset({name: ("split:", column.astype(np.int32)) for name, column in zip(("owner", "parent", "edge"), joined, strict=True)})
-        if self.record.n * (self.model.depth + 1) <= 50_000 and estimator == "gibbs" and self.record.n:
+        if self.record.n and 0 < self.x.size * (self.model.depth + 1) <= 50_000:
             groups |= self.stored_scores(lam, estimator)
         return Estimate(solved.complexity, "max-product" if estimator == "mdl" else "sum-product", groups)
 

@@ -1,0 +1,70 @@
+"""Reported errors and verdicts are honest across the suite, and the draws pass simulation-based calibration."""
+
+import multiprocessing
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import stats
+
+import infocomp as ic
+from tests.calibration.suite import CASES
+from tests.truth import SEED
+
+pytestmark = pytest.mark.slow
+LAMS = (0.25, 1, 10, 100)
+
+
+def measure(name, seeds=3):
+    with pm.Model() as model:
+        truth = CASES[name]()
+    model, rows = ic.compile(model, quiet=True), []
+    for lam in LAMS:
+        exact = truth(lam)
+        for seed in range(seeds):
+            start = time.perf_counter()
+            with warnings.catch_warnings(action="ignore", category=ic.ReliabilityWarning):
+                fit = ic.gibbs(model, lam=lam, random_seed=[SEED, seed, int(4 * lam)], progressbar=False, cores=1)
+            table = fit["complexity"]
+            found = float(table["log_z"]) - exact, float(table["log_z_mcse"]), bool(table["reliable"])
+            rows.append((name, lam, *found, fit.attrs["sampler"], time.perf_counter() - start, table["reason"].item()))
+    return pd.DataFrame(rows, columns=["model", "lam", "error", "mcse", "reliable", "sampler", "seconds", "reason"])
+
+
+def test_errors_and_verdicts():
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        table = pd.concat(pool.map(measure, CASES))
+    trusted, models = table[table["reliable"]], table.groupby("model")["reliable"].all()
+    covered = (trusted["error"].abs() <= 2 * trusted["mcse"]).mean()
+    wrong = trusted[trusted["error"].abs() > np.maximum(5 * trusted["mcse"], 0.1)]
+    print(f"{len(models)} models, {len(table)} fits: {covered:.1%} within two errors, {table['reliable'].mean():.1%} of fits reliable,")
+    print(f"{models.mean():.1%} of models always reliable, largest reliable error {trusted['error'].abs().max():.3f}, {len(wrong)} wrong")
+    print(table[~table["reliable"]].groupby(["model", "lam"])["reason"].first().to_string())
+    assert len(models) >= 40
+    assert covered >= 0.9
+    assert models.mean() >= 0.9
+    assert wrong.empty, wrong
+
+
+@pytest.mark.parametrize("lam", [1, 0.5])
+def test_simulation_based_calibration(lam):
+    """At λ = ½, each group's mean of two observations counts as much as both, so the ranks must be uniform too."""
+    from infocomp.protocol import Run
+    from infocomp.sampling.new_data import Swapper
+
+    with pm.Model() as model:
+        tau = pm.HalfNormal("tau")
+        pm.Normal("y", pm.Normal("theta", pm.Normal("mu"), tau, shape=6), observed=np.zeros(6))
+    swapper, rng, ranks = Swapper(ic.compile(model, quiet=True), {"y": np.zeros(6)}), np.random.default_rng(SEED), []
+    for _ in range(300):
+        mu, tau = rng.normal(), abs(rng.normal())
+        theta = rng.normal(mu, tau, 6)
+        y = rng.normal(theta, 1, (round(1 / lam), 6)).mean(axis=0)
+        posterior = swapper.problem({"y": y}, 6).gibbs(lam, Run(500, chains=2, rng=rng, progressbar=False)).groups["posterior"]
+        draws = posterior["mu"], posterior["tau"], posterior["theta"][..., 0]
+        ranks.append([np.mean(d.values < value) for d, value in zip(draws, (mu, tau, theta[0]), strict=True)])
+    assert min(stats.kstest(column, "uniform").pvalue for column in np.transpose(ranks)) > 0.003
