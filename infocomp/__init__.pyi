@@ -25,10 +25,10 @@ from .protocol import Problem as Problem
 from .selection.select import select_lambda as select_lambda
 
 __version__: str
+from .classes.countable import Countable as Countable
 from .classes.densities.classes import Histograms as Histograms
 from .classes.densities.classes import PiecewisePolynomials as PiecewisePolynomials
 from .classes.densities.classes import bin_edges as bin_edges
-from .classes.countable import Countable as Countable
 from .classes.net import Net as Net
 from .classes.sequences.chains import MarkovChains as MarkovChains
 from .classes.sequences.predict import SequenceModel as SequenceModel
@@ -36,11 +36,11 @@ from .classes.sequences.trees import ContextTrees as ContextTrees
 from .classes.simplex import Simplex as Simplex
 from .classes.union import Union as Union
 from .diagnostics.divergences import credible_band as credible_band
-from .laws.markov import MarkovSource as MarkovSource
 from .guarantees import bounds as bounds
 from .guarantees.certificates import certify as certify
 from .guarantees.certificates import held_out_divergence as held_out_divergence
 from .guarantees.simulation import simulate as simulate
+from .laws.markov import MarkovSource as MarkovSource
 from .plots.along_lambda import plot_complexity as plot_complexity
 from .plots.along_lambda import plot_frontier as plot_frontier
 from .plots.along_lambda import plot_path as plot_path

@@ -45,14 +45,21 @@ def completed(
         futures = {executor.submit(_remote, packed, task): position for position, task in enumerate(tasks)}
         try:
             for future in as_completed(futures):
-                yield futures[future], RuntimeError("Cancelled.") if future.cancelled() else future.exception() or future.result()
+                yield (
+                    futures[future],
+                    RuntimeError("Cancelled.")
+                    if future.cancelled()
+                    else future.exception() or future.result(),
+                )
                 bar.update()
         finally:
             for future in futures:
                 future.cancel()
 
 
-def mapped(work: Callable[[Any], Any], tasks: Sequence[Any], executor: Any, run: Run, description: str) -> list[Any]:
+def mapped(
+    work: Callable[[Any], Any], tasks: Sequence[Any], executor: Any, run: Run, description: str
+) -> list[Any]:
     """The results in order. The first failure is raised."""
     results = {}
     for position, outcome in completed(work, tasks, executor, run, description):

@@ -84,7 +84,11 @@ class Complexity:
 
     def labelled(self, kind: str) -> "Complexity":
         """The same numbers, called another kind."""
-        cells = {name: replace(cell, kind=kind) for name in QUANTITIES if (cell := getattr(self, name)) is not UNDEFINED}
+        cells = {
+            name: replace(cell, kind=kind)
+            for name in QUANTITIES
+            if (cell := getattr(self, name)) is not UNDEFINED
+        }
         return replace(self, **cells)
 
     @classmethod
@@ -159,7 +163,10 @@ def variable_names(posterior: xr.Dataset, var_names: Any, fitting: float = np.in
     """A user's `var_names`, checked. By default: all of them, as far as `fitting` numbers go."""
     known = [str(name) for name in posterior.data_vars]
     if var_names is not None:
-        return [checks.choice(name, "Each of var_names", known) for name in ([var_names] if isinstance(var_names, str) else var_names)]
+        return [
+            checks.choice(name, "Each of var_names", known)
+            for name in ([var_names] if isinstance(var_names, str) else var_names)
+        ]
     names = []
     for name in known:
         size = np.prod([length for dim, length in posterior[name].sizes.items() if dim not in SAMPLE_DIMS])
@@ -170,15 +177,22 @@ def variable_names(posterior: xr.Dataset, var_names: Any, fitting: float = np.in
 
 def elements(groups: Groups, name: str) -> Iterator[tuple[str, tuple[int, ...], np.ndarray]]:
     """Each number of a posterior variable: its label as `az.summary` writes it, its index, and its draws."""
-    variable, draws = groups["posterior"][name].transpose(*SAMPLE_DIMS, ...), stacked(groups, "posterior", name)
+    variable, draws = (
+        groups["posterior"][name].transpose(*SAMPLE_DIMS, ...),
+        stacked(groups, "posterior", name),
+    )
     for index in np.ndindex(draws.shape[1:]):
-        label = ", ".join(str(variable[dim].values[i]) for dim, i in zip(variable.dims[2:], index, strict=True))
+        label = ", ".join(
+            str(variable[dim].values[i]) for dim, i in zip(variable.dims[2:], index, strict=True)
+        )
         yield f"{name}[{label}]" if index else name, index, draws[(slice(None), *index)]
 
 
 def redrawn(group: xr.Dataset, rows: np.ndarray, chains: int) -> xr.Dataset:
     """A group of draws made of some of another's, counted one chain after another."""
-    chain, draw = (xr.Variable(SAMPLE_DIMS, index.reshape(chains, -1)) for index in np.divmod(rows, group.sizes["draw"]))
+    chain, draw = (
+        xr.Variable(SAMPLE_DIMS, index.reshape(chains, -1)) for index in np.divmod(rows, group.sizes["draw"])
+    )
     picked = group.drop_vars(SAMPLE_DIMS, errors="ignore").isel(chain=chain, draw=draw)
     return picked.assign_coords(chain=np.arange(chains), draw=np.arange(len(rows) // chains))
 
@@ -220,7 +234,9 @@ def observed(x: np.ndarray, weights: np.ndarray | None = None) -> dict[str, xr.D
 def weakest(kinds: Iterable[str]) -> str:
     """What a number is called that is made of numbers of these kinds."""
     present = set(kinds)
-    return next((kind for kind in (APPROXIMATION, BOUND, MONTE_CARLO, EXACT) if kind in present), UNDEFINED.kind)
+    return next(
+        (kind for kind in (APPROXIMATION, BOUND, MONTE_CARLO, EXACT) if kind in present), UNDEFINED.kind
+    )
 
 
 def complexity_group(rows: Complexity | Sequence[Complexity], n: int) -> xr.Dataset:
@@ -235,7 +251,9 @@ def complexity_group(rows: Complexity | Sequence[Complexity], n: int) -> xr.Data
     variables = {"lam": column([row.lam for row in table]), "n": xr.Variable((), n)}
     for name in QUANTITIES:
         cells = [getattr(row, name) for row in table]
-        variables[name] = column([float(cell.value) for cell in cells], kind=weakest(cell.kind for cell in cells), units="nats")
+        variables[name] = column(
+            [float(cell.value) for cell in cells], kind=weakest(cell.kind for cell in cells), units="nats"
+        )
         if bounds := [cell.error_bound for cell in cells if cell.error_bound is not None]:
             variables[name].attrs["error_bound"] = max(bounds)
         variables[f"{name}_mcse"] = column([float(cell.mcse) for cell in cells])
@@ -262,7 +280,9 @@ def build(estimator: str, estimate: Estimate, record: DataRecord) -> xr.DataTree
 
 def root(record: DataRecord, **attrs: Any) -> xr.Dataset:
     """The node that names the format, the data and the estimator."""
-    return xr.Dataset(attrs={"inference_library": "infocomp", "format_version": FORMAT_VERSION, **vars(record), **attrs})
+    return xr.Dataset(
+        attrs={"inference_library": "infocomp", "format_version": FORMAT_VERSION, **vars(record), **attrs}
+    )
 
 
 def nested(name: str, nodes: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]:
@@ -285,7 +305,9 @@ def refuse_unlike(records: Mapping[Any, DataRecord]) -> None:
         if (one.fingerprint, one.weights_fingerprint) != (other.fingerprint, other.weights_fingerprint):
             raise ValueError(f"{pair} have different data or data_weights, so they cannot be compared.")
         if one.measure != other.measure:
-            raise ValueError(f"The losses of {pair} are of different kinds, {one.measure} and {other.measure}.")
+            raise ValueError(
+                f"The losses of {pair} are of different kinds, {one.measure} and {other.measure}."
+            )
         if one.resolution != other.resolution:
             raise ValueError(
                 f"{pair} read the data at different resolutions, {one.resolution:g} and {other.resolution:g}. "

@@ -49,7 +49,10 @@ def test_reference_rows():
     assert ic.bounds.weak_convergence(FAMILY, Q, n=6, estimator="mdl") == pytest.approx(1.303383502)
     assert ic.bounds.bounded_loss(0.1, 2, 100, eta=0.5) == pytest.approx(0.2417569945)
     assert ic.bounds.decoy_failure(3, 4) == pytest.approx(0.5895416990)
-    assert [next(n for n in range(1, 200) if not ic.bounds.decoy_failure(n, 999, lam=lam)) for lam in (2, 1.5, 1.1, 1.01)] == [4, 5, 18, 161]
+    assert [
+        next(n for n in range(1, 200) if not ic.bounds.decoy_failure(n, 999, lam=lam))
+        for lam in (2, 1.5, 1.1, 1.01)
+    ] == [4, 5, 18, 161]
 
 
 def test_reference_risks_of_the_estimators_themselves():
@@ -57,9 +60,17 @@ def test_reference_risks_of_the_estimators_themselves():
     divergences, f = [ic.rho_divergence(Q, p) for p in MEMBERS], np.array([1, 0, -1])
 
     def weights(estimator, lam):
-        return np.array([estimator(FAMILY, np.repeat([0, 1, 2], c), lam=lam, draws=1)["weights"]["weight"] for c in counts])
+        return np.array(
+            [
+                estimator(FAMILY, np.repeat([0, 1, 2], c), lam=lam, draws=1)["weights"]["weight"]
+                for c in counts
+            ]
+        )
 
-    found = [chance @ weights(estimator, lam) @ divergences for estimator, lam in ((ic.mdl, 2), (ic.gibbs, 2), (ic.mdl, 1))]
+    found = [
+        chance @ weights(estimator, lam) @ divergences
+        for estimator, lam in ((ic.mdl, 2), (ic.gibbs, 2), (ic.mdl, 1))
+    ]
     np.testing.assert_allclose(found, [0.06075850708, 0.08087285661, 0.06308733539])
     assert chance @ np.abs(weights(ic.mdl, 1) @ MEMBERS @ f - counts @ f / 6) == pytest.approx(0.1535588000)
 
@@ -74,14 +85,25 @@ def test_no_bound_is_violated(seed, n, lam, rho, estimator):
     table = ic.bounds.risk(family, q, n=n, lam=lam, estimator=estimator, rho=rho)
     assert table["applies"].any()
     assert (table["bound"][table["applies"]] >= risk - 1e-12).all()
-    excess, kl = (weights * (counts @ np.log(q / members).T)).sum(axis=1), xlogy(weights, weights / prior).sum(axis=1)
+    excess, kl = (
+        (weights * (counts @ np.log(q / members).T)).sum(axis=1),
+        xlogy(weights, weights / prior).sum(axis=1),
+    )
     for penalty in (0, 0.5, 1, 3):
-        assert chance @ (excess + penalty * kl) / n >= ic.bounds.floor(family, q, n=n, penalty=penalty) - 1e-12
+        assert (
+            chance @ (excess + penalty * kl) / n >= ic.bounds.floor(family, q, n=n, penalty=penalty) - 1e-12
+        )
     if lam >= 1:
         f = rng.uniform(-1, 1, 3)
-        assert chance @ np.abs(weights @ members @ f - counts @ f / n) <= ic.bounds.weak_convergence(family, q, n=n, lam=lam, estimator=estimator)
+        assert chance @ np.abs(weights @ members @ f - counts @ f / n) <= ic.bounds.weak_convergence(
+            family, q, n=n, lam=lam, estimator=estimator
+        )
     if lam == 1:
-        assert 0 <= chance @ (excess + kl) / n <= ic.bounds.redundancy(family, q, n=n, estimator=estimator) + 1e-12
+        assert (
+            0
+            <= chance @ (excess + kl) / n
+            <= ic.bounds.redundancy(family, q, n=n, estimator=estimator) + 1e-12
+        )
     low, high = ic.bounds.hellinger(ic.rho_divergence(q, members[0], rho=rho), rho)
     assert low - 1e-12 <= ic.rho_divergence(q, members[0]) <= high + 1e-12
 
@@ -96,7 +118,12 @@ def test_duality_and_the_information_inequalities(seed, n, lam, alpha, b):
     assert other @ losses.sum(axis=1) + lam * xlogy(other, other / prior).sum() >= best["objective"] - 1e-12
     # The worst posterior for the bound is a Gibbs measure.
     worst = softmax(np.log(prior) - counts @ losses.T - n * alpha * np.log(np.exp(-b * losses) @ q), axis=1)
-    sides = np.array([ic.bounds.information_posterior(losses, q, prior, w, c, delta=0.2, alpha=alpha, b=b) for w, c in zip(worst, counts, strict=True)])
+    sides = np.array(
+        [
+            ic.bounds.information_posterior(losses, q, prior, w, c, delta=0.2, alpha=alpha, b=b)
+            for w, c in zip(worst, counts, strict=True)
+        ]
+    )
     assert chance @ np.exp(n * (sides[:, 0] - sides[:, 1])) == pytest.approx(0.2)
     assert chance @ (sides[:, 0] > sides[:, 1]) <= 0.2
 
@@ -109,18 +136,34 @@ def test_factorised_classes_equal_their_lists(estimator):
     np.testing.assert_allclose(found[["prior_decay", "bracketing"]], listed[["prior_decay", "bracketing"]])
     truth = stats.beta(2, 2)
     inside = -truth.entropy() - xlogy(masses := np.diff(truth.cdf(np.linspace(0, 1, 4))), 3 * masses).sum()
-    binned = ic.bounds.resolvability(ic.Histograms(3, support=(0, 1), parameters="quantised"), truth, **shared)
-    assert binned == pytest.approx(inside + ic.bounds.resolvability(ic.Simplex(3), masses, **shared), abs=1e-4)
+    binned = ic.bounds.resolvability(
+        ic.Histograms(3, support=(0, 1), parameters="quantised"), truth, **shared
+    )
+    assert binned == pytest.approx(
+        inside + ic.bounds.resolvability(ic.Simplex(3), masses, **shared), abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("estimator", ["gibbs", "mdl"])
 def test_the_sequence_level_resolvability_equals_enumeration(estimator):
-    table, x = np.random.default_rng(0).dirichlet([2, 2], (2, 2)), np.array(list(itertools.product([0, 1], repeat=7)))
+    table, x = (
+        np.random.default_rng(0).dirichlet([2, 2], (2, 2)),
+        np.array(list(itertools.product([0, 1], repeat=7))),
+    )
     q = table[x[:, :-2], x[:, 1:-1], x[:, 2:]].prod(axis=1) / 4
     members = [(1 / 2 / 5, row[x].prod(axis=1)) for row in lattice(2, 4)]
-    members += [(1 / 6 / 25, np.array(rows)[x[:, :-1], x[:, 1:]].prod(axis=1) / 2) for rows in itertools.product(lattice(2, 4), repeat=2)]
+    members += [
+        (1 / 6 / 25, np.array(rows)[x[:, :-1], x[:, 1:]].prod(axis=1) / 2)
+        for rows in itertools.product(lattice(2, 4), repeat=2)
+    ]
     joint = np.array([np.log(prior) - (xlogy(q, q) - xlogy(q, p)).sum() / 2 for prior, p in members])
-    found = ic.bounds.resolvability(ic.MarkovChains(1, parameters="quantised", m=4, alphabet=2), ic.MarkovSource(table), n=7, lam=2, estimator=estimator)
+    found = ic.bounds.resolvability(
+        ic.MarkovChains(1, parameters="quantised", m=4, alphabet=2),
+        ic.MarkovSource(table),
+        n=7,
+        lam=2,
+        estimator=estimator,
+    )
     assert found == pytest.approx(-2 / 7 * (logsumexp(joint) if estimator == "gibbs" else joint.max()))
 
 
@@ -134,7 +177,10 @@ def test_bounds_are_withheld_where_they_do_not_hold():
         table = ic.bounds.risk(model, truth, estimator=estimator, **shared)
         assert table["bound"].isna().all()
         assert table["reason"].str.contains(cause).all()
-    flat, curved = (ic.bounds.risk(family(support=(0, 1), cells=32), truth, **shared)["bound"].min() for family in (ic.Histograms, ic.PiecewisePolynomials))
+    flat, curved = (
+        ic.bounds.risk(family(support=(0, 1), cells=32), truth, **shared)["bound"].min()
+        for family in (ic.Histograms, ic.PiecewisePolynomials)
+    )
     assert 0 < curved < flat < 1
     assert ic.bounds.risk(ic.Histograms(support=(0, 1)), truth, gap=5, **shared)["applies"].any()
 
@@ -146,10 +192,14 @@ def test_a_pymc_model_and_its_upper_discretisation():
     exact = -np.log(np.sqrt(2 * np.pi / n) / 10) / n
     model = ic.compile(model, quiet=True)
     assert ic.bounds.resolvability(model, truth, n=n) == pytest.approx(exact, abs=0.01 / n)
-    cover = ic.bounds.upper_discretisation(stats.norm, {"loc": stats.uniform(-5, 10)}, loc=np.linspace(-5, 5, 101))
+    cover = ic.bounds.upper_discretisation(
+        stats.norm, {"loc": stats.uniform(-5, 10)}, loc=np.linspace(-5, 5, 101)
+    )
     assert cover.epsilon == pytest.approx(0.1 / np.sqrt(2 * np.pi), rel=0.01)
     table = ic.bounds.risk(model, truth, n=n, discretisation=cover)
-    assert table.loc["bracketing", "bound"] == pytest.approx(4 * exact + 2 * (np.log(100) / n + np.log1p(cover.epsilon)), abs=1e-3)
+    assert table.loc["bracketing", "bound"] == pytest.approx(
+        4 * exact + 2 * (np.log(100) / n + np.log1p(cover.epsilon)), abs=1e-3
+    )
     assert "discretisation=" in ic.bounds.risk(model, truth, n=n).loc["bracketing", "reason"]
     local = 4 * (-2 * np.log(np.sqrt(4 * np.pi / n) / 10) + 2 * np.log(np.sqrt(16 * np.pi / n) / 10)) / n
     assert local <= ic.bounds.localised(model, truth, n=n, lam=2) < 1.6 * local

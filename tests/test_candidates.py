@@ -28,7 +28,10 @@ def numbers(fit):
         (FAMILY, X),
         (ic.Candidates([stats.rv_discrete(values=([0, 1, 2], p)) for p in MEMBERS], [2, 1, 1]), X),
         (ic.Candidates([pm.Categorical.dist(p) for p in MEMBERS], code_lengths=-np.log(PRIOR)), X),
-        (ic.Candidates(dict(zip("abc", MEMBERS, strict=True)), {"c": 1, "a": 2, "b": 1}), pd.Series(X, index=range(9, 3, -1))),
+        (
+            ic.Candidates(dict(zip("abc", MEMBERS, strict=True)), {"c": 1, "a": 2, "b": 1}),
+            pd.Series(X, index=range(9, 3, -1)),
+        ),
         (ic.Candidates.from_log_likelihood(MATRIX, PRIOR), None),
     ],
 )
@@ -36,7 +39,9 @@ def test_reference_rows(family, data):
     fit, best = ic.gibbs(family, data, lam=2), ic.mdl(family, data, lam=2)
     weights = fit["weights"]["weight"].values
     np.testing.assert_allclose(weights, [0.4514444921, 0.2804057146, 0.2681497933])
-    np.testing.assert_allclose(numbers(fit)[["log_z", "kl", "objective"]], [-3.365921703, 0.004859637399, 6.731843405])
+    np.testing.assert_allclose(
+        numbers(fit)[["log_z", "kl", "objective"]], [-3.365921703, 0.004859637399, 6.731843405]
+    )
     assert weights @ MATRIX.sum(axis=1) ** 2 - numbers(fit)["loss"] ** 2 == pytest.approx(0.03879461502)
     assert numbers(best)["objective"] == pytest.approx(8.322449115)
     assert best["posterior"]["member"].values.tolist() == [[0]]
@@ -64,14 +69,20 @@ def test_identities_on_random_classes(seed, log_lam, members, n):
     log_z = logsumexp(np.log(prior) + matrix.sum(axis=1) / lam)
     assert numbers(fit)["objective"] == pytest.approx(-lam * log_z, rel=1e-8, abs=1e-8)
     chosen = fit["weights"]["log_weight"].values[best["posterior"]["member"].item()]
-    assert numbers(best)["objective"] - numbers(fit)["objective"] == pytest.approx(-lam * chosen, rel=1e-7, abs=1e-7)
+    assert numbers(best)["objective"] - numbers(fit)["objective"] == pytest.approx(
+        -lam * chosen, rel=1e-7, abs=1e-7
+    )
     without = np.log(prior) + np.delete(matrix, 0, axis=1).sum(axis=1) / lam
-    assert ic.loo(fit).elpd_i[0] == pytest.approx(logsumexp(without - logsumexp(without) + matrix[:, 0]), abs=1e-6)
+    assert ic.loo(fit).elpd_i[0] == pytest.approx(
+        logsumexp(without - logsumexp(without) + matrix[:, 0]), abs=1e-6
+    )
     assert ic.loo(best).elpd_i[0] == matrix[without.argmax(), 0]
 
 
 def test_zero_likelihood_ties_and_short_codes():
-    family = ic.Candidates([stats.uniform(0, 1), stats.uniform(0, 2), stats.uniform(0, 2)], code_lengths=[1, 2, 2])
+    family = ic.Candidates(
+        [stats.uniform(0, 1), stats.uniform(0, 2), stats.uniform(0, 2)], code_lengths=[1, 2, 2]
+    )
     fit = ic.gibbs(family, [0.5, 1.5])
     np.testing.assert_allclose(fit["weights"]["weight"], [0, 0.5, 0.5])
     assert numbers(fit)["kl"] == pytest.approx(2 - np.log(2))
@@ -86,9 +97,17 @@ def test_zero_likelihood_ties_and_short_codes():
 def test_array_parameters_lists_and_mixed_families_agree():
     x, means = np.random.default_rng(0).normal(size=30), np.linspace(-1, 1, 5)
     expected = softmax(stats.norm.logpdf(x[:, None], means).sum(axis=0) / 3)
-    mixed = [stats.Normal(mu=-1, sigma=1), pm.Normal.dist(-0.5), stats.skewnorm(0), pm.SkewNormal.dist(alpha=0, mu=0.5, sigma=1), stats.norm(1)]
+    mixed = [
+        stats.Normal(mu=-1, sigma=1),
+        pm.Normal.dist(-0.5),
+        stats.skewnorm(0),
+        pm.SkewNormal.dist(alpha=0, mu=0.5, sigma=1),
+        stats.norm(1),
+    ]
     for members in (stats.norm(means), [stats.norm(m) for m in means], pm.Normal.dist(means), mixed):
-        np.testing.assert_allclose(ic.gibbs(ic.Candidates(members), x, lam=3)["weights"]["weight"], expected, rtol=1e-6)
+        np.testing.assert_allclose(
+            ic.gibbs(ic.Candidates(members), x, lam=3)["weights"]["weight"], expected, rtol=1e-6
+        )
 
 
 def test_multivariate_members():
@@ -109,7 +128,11 @@ def test_weights_equal_repeats():
 def test_predictive_is_the_exact_mixture():
     members = [stats.norm(0, 1), stats.laplace(2, 0.5)]
     fit = ic.gibbs(ic.Candidates(members), [0.9, 1.5])
-    mixture, weights, grid = ic.predictive(fit, ic.Candidates(members)), fit["weights"]["weight"].values, np.linspace(-3, 4, 9)
+    mixture, weights, grid = (
+        ic.predictive(fit, ic.Candidates(members)),
+        fit["weights"]["weight"].values,
+        np.linspace(-3, 4, 9),
+    )
     np.testing.assert_allclose(mixture.pdf(grid), weights @ [m.pdf(grid) for m in members])
     np.testing.assert_allclose(mixture.ppf(mixture.cdf(grid)), grid)
     assert stats.kstest(mixture.rvs(2000, random_state=0), mixture.cdf).pvalue > 1e-3
@@ -124,7 +147,9 @@ def test_divergence_of_each_draw():
     first = fit["information"]["rho_divergence"].values[fit["posterior"]["member"] == 0]
     np.testing.assert_allclose(first, 0.04535011868)
     assert fit["information"]["rho_divergence"].attrs["rho"] == 0.25
-    spread = ic.compute_divergence(fit, FAMILY)["information"]["rho_spread"].values[fit["posterior"]["member"] == 0]
+    spread = ic.compute_divergence(fit, FAMILY)["information"]["rho_spread"].values[
+        fit["posterior"]["member"] == 0
+    ]
     centre = fit["weights"]["weight"].values @ MEMBERS
     np.testing.assert_allclose(spread, 2 * ((np.sqrt(centre) - np.sqrt(MEMBERS[0])) ** 2).sum())
     assert "rho_spread" not in fit["information"]

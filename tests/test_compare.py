@@ -15,7 +15,10 @@ Z = np.random.default_rng(0).normal(size=400)
 
 
 def test_one_estimator_at_one_lambda_is_ranked_by_its_objective():
-    models = {"wide": ic.Net(stats.norm, loc=np.linspace(-9, 9, 181)), "tight": ic.Net(stats.norm, loc=np.linspace(-1, 1, 21))}
+    models = {
+        "wide": ic.Net(stats.norm, loc=np.linspace(-9, 9, 181)),
+        "tight": ic.Net(stats.norm, loc=np.linspace(-1, 1, 21)),
+    }
     fits = {name: ic.gibbs(model, Z, lam=2) for name, model in models.items()}
     table = ic.compare(fits, units="bits")
     assert table.index.tolist() == ["tight", "wide"]
@@ -26,15 +29,26 @@ def test_one_estimator_at_one_lambda_is_ranked_by_its_objective():
 
 
 def test_gibbs_against_mdl_and_across_lambda_is_ranked_by_prediction():
-    fits = {"gibbs": ic.gibbs(FAMILY, X * 3, lam=2), "mdl": ic.mdl(FAMILY, X * 3, lam=2), "bayes": ic.gibbs(FAMILY, X * 3)}
-    table, arviz = ic.compare(fits, models=FAMILY, reference=Q), az.compare({name: ic.loo(fit) for name, fit in fits.items()}, round_to="none")
+    fits = {
+        "gibbs": ic.gibbs(FAMILY, X * 3, lam=2),
+        "mdl": ic.mdl(FAMILY, X * 3, lam=2),
+        "bayes": ic.gibbs(FAMILY, X * 3),
+    }
+    table, arviz = (
+        ic.compare(fits, models=FAMILY, reference=Q),
+        az.compare({name: ic.loo(fit) for name, fit in fits.items()}, round_to="none"),
+    )
     assert table.attrs["ranked_by"] == "loo"
     assert table.index.tolist() == arviz.index.tolist()
     np.testing.assert_allclose(table[["score", "diff_se"]], arviz[["elpd", "dse"]].astype(float), atol=1e-9)
     np.testing.assert_allclose(table["weight"], arviz["weight"].astype(float), atol=0.02)
-    assert table.loc["mdl", "rho_divergence"] == pytest.approx(ic.rho_divergence(Q, MEMBERS[fits["mdl"]["posterior"]["member"].item()]))
+    assert table.loc["mdl", "rho_divergence"] == pytest.approx(
+        ic.rho_divergence(Q, MEMBERS[fits["mdl"]["posterior"]["member"].item()])
+    )
     held_out = ic.compare(fits, models=FAMILY, test_data=[0, 0, 2])
-    assert held_out.loc["gibbs", "score"] == pytest.approx(np.log(fits["gibbs"]["weights"]["weight"].values @ MEMBERS)[[0, 0, 2]].sum())
+    assert held_out.loc["gibbs", "score"] == pytest.approx(
+        np.log(fits["gibbs"]["weights"]["weight"].values @ MEMBERS)[[0, 0, 2]].sum()
+    )
     with pytest.raises(ValueError, match="different λ"):
         ic.compare(fits, by="objective")
 
@@ -69,20 +83,30 @@ def test_pymc_models_on_held_out_rows_and_by_refits():
     y = truth.predictive(1, X=X).mean() + 0.5
     with pm.Model(coords={"row": range(30)}) as model:
         variance = pm.InverseGamma("variance", 2, 1)
-        mean = pm.Data("X", truth.X, dims=("row", "column")) @ pm.Normal("b", 0, variance**0.5, shape=2, initval=np.zeros(2))
+        mean = pm.Data("X", truth.X, dims=("row", "column")) @ pm.Normal(
+            "b", 0, variance**0.5, shape=2, initval=np.zeros(2)
+        )
         pm.Normal("y", mean, variance**0.5, observed=truth.y, dims="row")
     compiled = ic.compile(model, quiet=True)
     fits = {"gibbs": ic.gibbs(compiled, lam=2, **QUIET), "mdl": ic.mdl(compiled, lam=2, **QUIET)}
     for test_data in ({"X": X, "y": y}, Regression(X, y).model()):
         table = ic.compare(fits, models=compiled, test_data=test_data)
-        assert table.loc["gibbs", "score"] == pytest.approx(truth.predictive(2, X=X).logpdf(y).sum(), abs=0.08)
+        assert table.loc["gibbs", "score"] == pytest.approx(
+            truth.predictive(2, X=X).logpdf(y).sum(), abs=0.08
+        )
     assert model["X"].get_value().shape == (30, 2)
 
     def at_mode(i):
         mean, _, a, b = truth.posterior(2, 1.0 * (np.arange(30) != i))
         return stats.norm.logpdf(truth.y[i], truth.X[i] @ mean, np.sqrt(b / (a + 1)))
 
-    assert ic.compare(fits, models=compiled).loc["mdl", "score"] == pytest.approx(sum(map(at_mode, range(30))), abs=1e-4)
+    assert ic.compare(fits, models=compiled).loc["mdl", "score"] == pytest.approx(
+        sum(map(at_mode, range(30))), abs=1e-4
+    )
     small = Regression(truth.X[:, :1], truth.y)
     factor = ic.bayes_factor(compiled, small.model(), **QUIET)
-    assert abs(factor["log_bayes_factor"] - truth.complexity(1)["log_z"] + small.complexity(1)["log_z"]) < 4 * factor["mcse"] < 0.04
+    assert (
+        abs(factor["log_bayes_factor"] - truth.complexity(1)["log_z"] + small.complexity(1)["log_z"])
+        < 4 * factor["mcse"]
+        < 0.04
+    )

@@ -27,7 +27,9 @@ def test_an_infinite_class_is_cut_off_within_its_certificate(lam):
     assert -1e-12 <= logsumexp(joint) - log_z <= log_z.attrs["error_bound"] + 1e-12 < 2e-9
     assert best["weights"]["member"][best["posterior"]["member"].item()] == j[joint.argmax()]
     assert ic.predictive(fit, family).pmf(40) == pytest.approx(softmax(joint) @ stats.poisson.pmf(40, j))
-    assert float(ic.path(family, COUNTS, lam=[lam])["complexity"]["kl"][0]) == pytest.approx(numbers(fit)["kl"])
+    assert float(ic.path(family, COUNTS, lam=[lam])["complexity"]["kl"][0]) == pytest.approx(
+        numbers(fit)["kl"]
+    )
 
 
 def test_a_cut_that_cannot_be_certified_says_so():
@@ -82,11 +84,17 @@ def test_a_union_of_lists_is_the_joined_list(tmp_path):
     np.testing.assert_allclose(ic.predictive(fit, union).pmf([0, 1, 2]), weights @ MEMBERS)
     assert ic.summary(ic.Union.part(fit, "first")).loc["kl", "value"] == 0
     divergence = ic.summary(ic.compute_divergence(fit, union, reference=MEMBERS[0])).loc["rho_divergence"]
-    assert abs(divergence["value"] - weights @ [ic.rho_divergence(MEMBERS[0], m) for m in MEMBERS]) < 4 * divergence["mcse"] < 0.02
+    assert (
+        abs(divergence["value"] - weights @ [ic.rho_divergence(MEMBERS[0], m) for m in MEMBERS])
+        < 4 * divergence["mcse"]
+        < 0.02
+    )
     whole = ic.Candidates(MEMBERS, [2, 1, 1])
     assert ic.loo(fit, union).elpd == pytest.approx(ic.loo(ic.gibbs(whole, X, lam=2)).elpd, abs=0.05)
     assert ic.loo(ic.mdl(union, X, lam=2), union).elpd == pytest.approx(ic.loo(ic.mdl(whole, X, lam=2)).elpd)
-    assert float(ic.at(ic.path(union, X, lam=[1, 4]), 2, union)["complexity"]["kl"]) == pytest.approx(0.004859637399)
+    assert float(ic.at(ic.path(union, X, lam=[1, 4]), 2, union)["complexity"]["kl"]) == pytest.approx(
+        0.004859637399
+    )
     chosen = ic.select_lambda(union, X, lam=[2], loss="predictive", random_seed=0)["selection"]
     assert abs(chosen["criterion"].item() - 6.529342739) < 4 * chosen["criterion_mcse"].item() < 0.2
 
@@ -95,12 +103,17 @@ def test_a_union_of_pymc_models():
     large = Regression.simulated(25, 2, seed=3)
     large.y = large.X[:, 0] + np.random.default_rng(0).normal(size=25)
     small = Regression(large.X[:, :1], large.y)
-    union, exact = ic.Union({"small": small.model(), "large": large.model()}), large.exact_class(nested=True, prior=[1, 1])
+    union, exact = (
+        ic.Union({"small": small.model(), "large": large.model()}),
+        large.exact_class(nested=True, prior=[1, 1]),
+    )
     for estimator in (ic.gibbs, ic.mdl):
         fit, expected = estimator(union, lam=2, **QUIET), estimator(exact, large.y, lam=2)
         for name in ("objective", "kl"):
             assert_close(fit, name, numbers(expected)[name], 0.02)
         np.testing.assert_allclose(fit["weights"]["weight"], expected["weights"]["weight"], atol=0.005)
-        np.testing.assert_allclose(ic.predictive(fit, union).cdf(large.y), ic.predictive(expected, exact).cdf(large.y), atol=0.01)
+        np.testing.assert_allclose(
+            ic.predictive(fit, union).cdf(large.y), ic.predictive(expected, exact).cdf(large.y), atol=0.01
+        )
     with pytest.raises(ValueError, match="different data"):
         ic.gibbs(ic.Union({"model": union.parts[0], "class": exact}), large.y + 1)

@@ -24,36 +24,66 @@ def all_trees(symbols, depth, stop, context=""):
     if len(context) == depth:
         return [([context], 1.0)]
     below = itertools.product(*(all_trees(symbols, depth, stop, s + context) for s in symbols))
-    return [([context], stop), *(([c for part, _ in parts for c in part], (1 - stop) * np.prod([p for _, p in parts])) for parts in below)]
+    return [
+        ([context], stop),
+        *(
+            ([c for part, _ in parts for c in part], (1 - stop) * np.prod([p for _, p in parts]))
+            for parts in below
+        ),
+    ]
 
 
 class Listed:
     """Every tree's score, by direct counting at the given positions."""
 
     def __init__(self, text, symbols, depth, stop, lam, positions=None, a=0.5):
-        self.trees, self.symbols, self.rows, joint, self.losses = all_trees(symbols, depth, stop), symbols, {}, [], []
+        self.trees, self.symbols, self.rows, joint, self.losses = (
+            all_trees(symbols, depth, stop),
+            symbols,
+            {},
+            [],
+            [],
+        )
         positions = range(depth, len(text)) if positions is None else positions
         for leaves, prior in self.trees:
-            counts = np.array([[sum(text[:i].endswith(c) and text[i] == s for i in positions) for s in symbols] for c in leaves])
+            counts = np.array(
+                [
+                    [sum(text[:i].endswith(c) and text[i] == s for i in positions) for s in symbols]
+                    for c in leaves
+                ]
+            )
             own = a + counts / lam
             self.rows |= dict(zip(leaves, own, strict=True))
-            joint.append(np.log(prior) + (gammaln(own) - gammaln(a)).sum() - (gammaln(own.sum(axis=1)) - gammaln(a * len(symbols))).sum())
+            joint.append(
+                np.log(prior)
+                + (gammaln(own) - gammaln(a)).sum()
+                - (gammaln(own.sum(axis=1)) - gammaln(a * len(symbols))).sum()
+            )
             self.losses.append(-(counts * (digamma(own) - digamma(own.sum(axis=1))[:, None])).sum())
         self.joint, self.weights = np.array(joint), softmax(joint)
 
     def after(self, history, expected=False):
-        rows = np.array([next(self.rows[c] for c in leaves if history.endswith(c)) for leaves, _ in self.trees])
+        rows = np.array(
+            [next(self.rows[c] for c in leaves if history.endswith(c)) for leaves, _ in self.trees]
+        )
         totals = rows.sum(axis=1, keepdims=True)
         return self.weights @ (digamma(rows) - digamma(totals) if expected else rows / totals)
 
 
-CASES = [("abbabbabbbabbaabbabb", "ab", 3, 0.5), ("aaaaaaabaaaaab", "ab", 3, 0.3), ("abcabcabbacbcabc", "abc", 2, 0.75)]
+CASES = [
+    ("abbabbabbbabbaabbabb", "ab", 3, 0.5),
+    ("aaaaaaabaaaaab", "ab", 3, 0.3),
+    ("abcabcabbacbcabc", "abc", 2, 0.75),
+]
 
 
 @pytest.mark.parametrize("lam", [0.3, 1, 4])
 @pytest.mark.parametrize(("text", "symbols", "depth", "stop"), CASES)
 def test_both_recursions_equal_enumeration(text, symbols, depth, stop, lam):
-    family, listed = ic.ContextTrees(depth, stop=stop, initial="condition"), Listed(text, symbols, depth, stop, lam)
+    family, listed = (
+        ic.ContextTrees(depth, stop=stop, initial="condition"),
+        Listed(text, symbols, depth, stop, lam),
+    )
     fit, best = ic.gibbs(family, text, lam=lam, draws=500, random_seed=0), ic.mdl(family, text, lam=lam)
     assert numbers(fit)["log_z"] == pytest.approx(logsumexp(listed.joint))
     assert numbers(fit)["loss"] == pytest.approx(listed.weights @ listed.losses)
@@ -83,19 +113,27 @@ def test_scores_of_single_symbols_equal_refits(text, symbols, depth, stop):
     scores = ic.loo(ic.gibbs(family, text, lam=2))
     np.testing.assert_allclose(np.exp(scores.elpd_i), [score(i, set(positions) - {i}) for i in positions])
     assert scores.p + scores.elpd == pytest.approx(sum(np.log(score(i, positions)) for i in positions))
-    found = {loss: ic.select_lambda(family, text, lam=[2], loss=loss)["selection"]["criterion"].item() for loss in ("predictive", "r-log")}
+    found = {
+        loss: ic.select_lambda(family, text, lam=[2], loss=loss)["selection"]["criterion"].item()
+        for loss in ("predictive", "r-log")
+    }
     assert found["predictive"] == pytest.approx(-sum(np.log(score(i, range(depth, i))) for i in positions))
     assert found["r-log"] == pytest.approx(-sum(score(i, range(depth, i), expected=True) for i in positions))
 
 
 @pytest.mark.parametrize(
     ("name", "log_z", "row"),
-    [("pewee.txt", -367.192783, [11, 4, 4.125e-5, 0.124360]), ("MN908947.3.txt", -39904.109726, [13, 3, 4.303e-5, 0.963032])],
+    [
+        ("pewee.txt", -367.192783, [11, 4, 4.125e-5, 0.124360]),
+        ("MN908947.3.txt", -39904.109726, [13, 3, 4.303e-5, 0.963032]),
+    ],
 )
 def test_published_trees(name, log_z, row):
     text, family = reference_file(name).strip(), ic.ContextTrees(10, initial="condition")
     assert numbers(ic.gibbs(family, text))["log_z"] == pytest.approx(log_z, abs=1e-6)
-    np.testing.assert_allclose(family.top(text, 1).loc[0, ["leaves", "depth", "prior", "posterior"]].astype(float), row, rtol=2e-4)
+    np.testing.assert_allclose(
+        family.top(text, 1).loc[0, ["leaves", "depth", "prior", "posterior"]].astype(float), row, rtol=2e-4
+    )
 
 
 def test_contexts_longer_than_a_word_and_large_alphabets():
@@ -114,7 +152,14 @@ def test_contexts_longer_than_a_word_and_large_alphabets():
 def test_sequences_as_users_hold_them(family):
     text = "abbabbabbbabbaabbabb"
     expected = numbers(ic.gibbs(family(2), text))
-    for data in (text.encode(), list(text), pd.Series(list(text), dtype="category"), [(s, 1) for s in text], [s == "a" for s in text], xr.DataArray(list(text))):
+    for data in (
+        text.encode(),
+        list(text),
+        pd.Series(list(text), dtype="category"),
+        [(s, 1) for s in text],
+        [s == "a" for s in text],
+        xr.DataArray(list(text)),
+    ):
         np.testing.assert_allclose(numbers(ic.gibbs(family(2), data)), expected)
     several = numbers(ic.gibbs(family(2), [list(text[:9]), list(text[9:])]))
     np.testing.assert_allclose(numbers(ic.gibbs(family(2, several=True), [text[:9], text[9:]])), several)
@@ -154,7 +199,11 @@ def test_a_source_is_recovered_simulated_and_measured(family):
     for a, b in itertools.product([0, 1], repeat=2):
         assert source.next_symbol([0, 0, a, b])[1] == pytest.approx(table[a, b, 1], abs=0.03)
         assert x[2:][(x[:-2] == a) & (x[1:-1] == b)].mean() == pytest.approx(table[a, b, 1], abs=0.035)
-    assert 0 < ic.summary(ic.compute_divergence(fit, family, reference=truth)).loc["rho_divergence", "value"] < 1e-3
+    assert (
+        0
+        < ic.summary(ic.compute_divergence(fit, family, reference=truth)).loc["rho_divergence", "value"]
+        < 1e-3
+    )
 
 
 @pytest.mark.parametrize("rho", [0, 0.3, 0.8, 1])
@@ -164,5 +213,10 @@ def test_the_divergence_of_sequence_laws_equals_enumeration(rho):
     q, p = ic.MarkovSource(first), ic.MarkovSource(second)
     p.length = 6
     x = np.array(list(itertools.product([0, 1], repeat=6)))
-    laws = first[x[:, :-1], x[:, 1:]].prod(axis=1) / 2, second[x[:, :-2], x[:, 1:-1], x[:, 2:]].prod(axis=1) / 4
-    assert 6 * ic.rho_divergence(q, p, rho=rho, log_form=True) == pytest.approx(ic.rho_divergence(*laws, rho=rho, log_form=True))
+    laws = (
+        first[x[:, :-1], x[:, 1:]].prod(axis=1) / 2,
+        second[x[:, :-2], x[:, 1:-1], x[:, 2:]].prod(axis=1) / 4,
+    )
+    assert 6 * ic.rho_divergence(q, p, rho=rho, log_form=True) == pytest.approx(
+        ic.rho_divergence(*laws, rho=rho, log_form=True)
+    )

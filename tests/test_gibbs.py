@@ -120,7 +120,9 @@ def test_arviz_and_pymc_read_the_fit(tmp_path):
         fit = ic.gibbs(lam=2, **QUIET)
         predictions = pm.sample_posterior_predictive(fit, **QUIET)
     np.testing.assert_allclose(fit["posterior"]["mean"], fit["posterior"]["effect"].values[..., group])
-    spread = predictions["posterior_predictive"]["y"].var(("chain", "draw")) - fit["posterior"]["mean"].var(("chain", "draw"))
+    spread = predictions["posterior_predictive"]["y"].var(("chain", "draw")) - fit["posterior"]["mean"].var(
+        ("chain", "draw")
+    )
     assert float(spread.mean()) == pytest.approx(1, abs=0.03)
     assert "effect[ç]" in az.summary(fit).index
     assert list(az.summary(fit, group="information").index) == ["loss", "log_w"]
@@ -140,7 +142,12 @@ def test_a_likelihood_with_a_hard_edge():
     with pm.Model():
         pm.Uniform("x", 0, pm.Exponential("top", 0.2), observed=x)
         fit = ic.gibbs(lam=2, **QUIET)
-    truth = on_grid(stats.expon(scale=5).logpdf, lambda t: np.where(t >= x.max(), -15 * np.log(t), -np.inf), 2, np.linspace(1e-6, 120, 2_000_001))
+    truth = on_grid(
+        stats.expon(scale=5).logpdf,
+        lambda t: np.where(t >= x.max(), -15 * np.log(t), -np.inf),
+        2,
+        np.linspace(1e-6, 120, 2_000_001),
+    )
     assert_close(fit, "log_z", truth["log_z"], 0.04)
     assert_close(fit, "kl", truth["kl"], 0.08)
 
@@ -151,7 +158,12 @@ def test_a_likelihood_that_jumps_gets_no_control_variates():
         mu = pm.Normal("mu")
         pm.Normal("x", mu, pm.math.switch(mu > 0.3, 1.0, 1.15), observed=x)
         fit = ic.gibbs(**QUIET)
-    truth = on_grid(stats.norm.logpdf, lambda m: stats.norm.logpdf(x[:, None], m, np.where(m > 0.3, 1, 1.15)).sum(axis=0), 1, np.linspace(-8, 8, 100_001))
+    truth = on_grid(
+        stats.norm.logpdf,
+        lambda m: stats.norm.logpdf(x[:, None], m, np.where(m > 0.3, 1, 1.15)).sum(axis=0),
+        1,
+        np.linspace(-8, 8, 100_001),
+    )
     assert_close(fit, "kl", truth["kl"], 0.04)
 
 

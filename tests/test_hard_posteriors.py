@@ -14,13 +14,23 @@ def two_modes(d, start, widths=(0.3, 0.3)):
     """Modes at ±6 in every coordinate, of posterior mass 0.9 and 0.1 when equally wide."""
     with pm.Model() as model:
         x = pm.Normal("x", 0, 5, shape=d, initval=np.full(d, start))
-        parts = [np.log(w) + pm.logp(pm.Normal.dist(m, s), x).sum() for w, m, s in zip((0.9, 0.1), (6, -6), widths, strict=True)]
+        parts = [
+            np.log(w) + pm.logp(pm.Normal.dist(m, s), x).sum()
+            for w, m, s in zip((0.9, 0.1), (6, -6), widths, strict=True)
+        ]
         pm.Potential("modes", pt.logaddexp(*parts))
     masses = np.log([0.9, 0.1]) + d * stats.norm.logpdf(6, 0, np.hypot(5, widths))
-    return ic.compile(model, potentials={"modes": "likelihood"}, quiet=True), np.logaddexp(*masses), np.exp(masses[0] - np.logaddexp(*masses))
+    return (
+        ic.compile(model, potentials={"modes": "likelihood"}, quiet=True),
+        np.logaddexp(*masses),
+        np.exp(masses[0] - np.logaddexp(*masses)),
+    )
 
 
-@pytest.mark.parametrize(("d", "start", "widths"), [(1, 6.0, (0.3, 0.3)), (2, -6.0, (0.3, 0.3)), (10, 6.0, (0.3, 0.3)), (2, -6.0, (0.15, 1.0))])
+@pytest.mark.parametrize(
+    ("d", "start", "widths"),
+    [(1, 6.0, (0.3, 0.3)), (2, -6.0, (0.3, 0.3)), (10, 6.0, (0.3, 0.3)), (2, -6.0, (0.15, 1.0))],
+)
 def test_two_far_modes_when_every_chain_starts_in_one(d, start, widths):
     model, log_z, share = two_modes(d, start, widths)
     fit = ic.gibbs(model, **QUIET)

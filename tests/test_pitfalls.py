@@ -41,7 +41,9 @@ def test_a_zero_weight_times_minus_infinity_is_zero():
 def test_a_model_under_an_intervention():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu"), pm.HalfNormal("sigma"), observed=Y)
-    assert_close(ic.gibbs(pm.do(model, {"sigma": 1.0}), lam=2, **QUIET), "log_z", normal_mean(2)["log_z"], 0.01)
+    assert_close(
+        ic.gibbs(pm.do(model, {"sigma": 1.0}), lam=2, **QUIET), "log_z", normal_mean(2)["log_z"], 0.01
+    )
 
 
 def test_loo_is_right_at_any_lambda_and_arviz_cannot_get_it_wrong():
@@ -53,7 +55,9 @@ def test_loo_is_right_at_any_lambda_and_arviz_cannot_get_it_wrong():
         az.loo(tempered)
     np.testing.assert_allclose(ic.loo(plain).elpd_i, az.loo(plain, pointwise=True).elpd_i, rtol=1e-9)
     table = az.compare({"4": ic.loo(tempered), "1": ic.loo(plain)}, round_to="none")
-    assert table["elpd"].to_dict() == pytest.approx({str(lam): truth.loo(lam).sum() for lam in (1, 4)}, abs=0.3)
+    assert table["elpd"].to_dict() == pytest.approx(
+        {str(lam): truth.loo(lam).sum() for lam in (1, 4)}, abs=0.3
+    )
 
 
 def test_potentials_must_be_declared():
@@ -170,7 +174,9 @@ def test_minibatches_lumps_and_several_variables():
         pm.Normal("b", mu, observed=Y[8:])
         scores = ic.loo(ic.gibbs(lam=2, **QUIET))
     precision = 1 + 19 / 2
-    assert scores.elpd == pytest.approx(norm(Y, (Y.sum() - Y) / 2 / precision, np.sqrt(1 + 1 / precision)).sum(), abs=0.1)
+    assert scores.elpd == pytest.approx(
+        norm(Y, (Y.sum() - Y) / 2 / precision, np.sqrt(1 + 1 / precision)).sum(), abs=0.1
+    )
 
 
 def test_each_call_sees_current_data_and_leaves_the_model_alone():
@@ -187,7 +193,10 @@ def test_each_call_sees_current_data_and_leaves_the_model_alone():
 
 
 def test_no_name_of_the_users_collides(tmp_path):
-    coords = {"rho": pd.MultiIndex.from_product([["a", "b"], [1, 2]]).to_flat_index(), "member": pd.date_range("2020", periods=20)}
+    coords = {
+        "rho": pd.MultiIndex.from_product([["a", "b"], [1, 2]]).to_flat_index(),
+        "member": pd.date_range("2020", periods=20),
+    }
     with pm.Model(coords=coords) as model:
         total = sum(pm.Normal(name, 0, 0.4) for name in ("lam", "beta", "kl", "loss", "x"))
         total += pm.Normal("w", 0, np.sqrt(0.05), dims="rho").sum()

@@ -10,8 +10,17 @@ from tests.truth import QUIET, Regression, assert_close, assert_mean, reference_
 
 def assert_posteriordb(fit, posterior, name, parameter=None):
     table = reference_file("posteriordb_reference.csv")
-    rows = table[table["posterior"].str.startswith(posterior) & (table["parameter"].str.split("[").str[0] == (parameter or name))]
-    assert_mean(fit, name, rows["mean"].to_numpy().squeeze(), rows["sd"].to_numpy().squeeze() / 20, rows["mcse_mean"].to_numpy().squeeze())
+    rows = table[
+        table["posterior"].str.startswith(posterior)
+        & (table["parameter"].str.split("[").str[0] == (parameter or name))
+    ]
+    assert_mean(
+        fit,
+        name,
+        rows["mean"].to_numpy().squeeze(),
+        rows["sd"].to_numpy().squeeze() / 20,
+        rows["mcse_mean"].to_numpy().squeeze(),
+    )
 
 
 @pytest.mark.parametrize(
@@ -23,7 +32,14 @@ def assert_posteriordb(fit, posterior, name, parameter=None):
 )
 def test_radiata_pine(column, values):
     data = reference_file("radiata_pine.csv")
-    truth = Regression(np.c_[np.ones(42), data[column] - data[column].mean()], data["strength"], [3000, 185], [0.06, 6], 3, 180000)
+    truth = Regression(
+        np.c_[np.ones(42), data[column] - data[column].mean()],
+        data["strength"],
+        [3000, 185],
+        [0.06, 6],
+        3,
+        180000,
+    )
     model = ic.compile(truth.model(), quiet=True)
     for lam, value in zip([100, 10, 2, 1, 0.5], values, strict=True):
         assert_close(ic.gibbs(model, lam=lam, **QUIET), "log_z", value, 0.01, 1e-5)
@@ -65,7 +81,9 @@ def test_eight_schools_centred():
 def test_ark():
     y = reference_file("arK.csv")["y"].to_numpy()
     with pm.Model():
-        mean = pm.Normal("alpha", 0, 10) + np.stack([y[5 - k : -k] for k in range(1, 6)], axis=1) @ pm.Normal("beta", 0, 10, shape=5)
+        mean = pm.Normal("alpha", 0, 10) + np.stack([y[5 - k : -k] for k in range(1, 6)], axis=1) @ pm.Normal(
+            "beta", 0, 10, shape=5
+        )
         pm.Normal("y", mean, pm.HalfCauchy("sigma", 2.5), observed=y[5:])
         fit = ic.gibbs(**QUIET)
     assert_close(fit, "log_z", 58.58759, 0.01)
@@ -88,7 +106,12 @@ def test_kidiq():
     data = reference_file("kidiq.csv")
     with pm.Model():
         beta = pm.Flat("beta", shape=2)
-        pm.Normal("y", beta[0] + beta[1] * data["mom_iq"].to_numpy(), pm.HalfCauchy("sigma", 2.5), observed=data["kid_score"])
+        pm.Normal(
+            "y",
+            beta[0] + beta[1] * data["mom_iq"].to_numpy(),
+            pm.HalfCauchy("sigma", 2.5),
+            observed=data["kid_score"],
+        )
         with pytest.warns(ic.ReliabilityWarning, match="'beta' is improper"):
             fit = ic.gibbs(**QUIET)
     assert np.isnan(fit["complexity"]["kl"])
@@ -96,15 +119,24 @@ def test_kidiq():
         assert_posteriordb(fit, "kidiq", name)
 
 
-@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 10), marks=pytest.mark.slow)], ids=["one", "nine more"])
+@pytest.mark.parametrize(
+    "seeds", [range(1), pytest.param(range(1, 10), marks=pytest.mark.slow)], ids=["one", "nine more"]
+)
 @pytest.mark.parametrize(("components", "value"), [(2, -239.760), (3, -226.810)])
 def test_galaxies(components, value, seeds):
     y = reference_file("galaxies.csv")["velocity_corrected"] / 1000
     with pm.Model():
         means, variance = pm.Normal("means", 20, 10, shape=components), pm.InverseGamma("variance", 3, 20)
-        pm.NormalMixture("y", pm.Dirichlet("w", np.ones(components)), means, pm.math.sqrt(variance), observed=y)
+        pm.NormalMixture(
+            "y", pm.Dirichlet("w", np.ones(components)), means, pm.math.sqrt(variance), observed=y
+        )
         model = ic.compile(quiet=True)
     for seed in seeds:
         fit = ic.gibbs(model, random_seed=seed, progressbar=False)
-        print(components, seed, float(fit["complexity"]["log_z"]) - value, float(fit["complexity"]["log_z_mcse"]))
+        print(
+            components,
+            seed,
+            float(fit["complexity"]["log_z"]) - value,
+            float(fit["complexity"]["log_z_mcse"]),
+        )
         assert_close(fit, "log_z", value, 0.035, 0.006)

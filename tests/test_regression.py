@@ -39,7 +39,10 @@ def test_fixed_columns(lam):
 
 def test_nested_columns():
     family = TRUTH.exact_class(nested=True, prior=PRIOR)
-    fit, joint = ic.gibbs(family, TRUTH.y, lam=2), np.log(PRIOR) + [one.complexity(2)["log_z"] for one in NESTED]
+    fit, joint = (
+        ic.gibbs(family, TRUTH.y, lam=2),
+        np.log(PRIOR) + [one.complexity(2)["log_z"] for one in NESTED],
+    )
     np.testing.assert_allclose(fit["weights"]["weight"], model_weights(2))
     assert float(fit["complexity"]["log_z"]) == pytest.approx(logsumexp(joint))
     assert float(ic.mdl(family, TRUTH.y, lam=2)["complexity"]["objective"]) == pytest.approx(-2 * joint.max())
@@ -61,7 +64,9 @@ def test_rank_one_updates_equal_refits(loss):
             total -= np.log(weights @ [one.predictive(2, seen).pdf(TRUTH.y)[i] for one in NESTED])
         else:
             mean = weights @ [one.X[i] @ p[0] for one, p in zip(NESTED, posteriors, strict=True)]
-            total -= stats.norm.logpdf(TRUTH.y[i], mean, np.sqrt(weights @ [p[3] / (p[2] - 1) for p in posteriors]))
+            total -= stats.norm.logpdf(
+                TRUTH.y[i], mean, np.sqrt(weights @ [p[3] / (p[2] - 1) for p in posteriors])
+            )
     fit = ic.select_lambda(TRUTH.exact_class(nested=True, prior=PRIOR), TRUTH.y, lam=[2], loss=loss)
     assert fit["selection"]["criterion"].item() == pytest.approx(total)
 
@@ -69,7 +74,9 @@ def test_rank_one_updates_equal_refits(loss):
 def test_labels_and_omitted_responses():
     y = TRUTH.y.copy()
     y[3] = np.nan
-    fit = ic.gibbs(ic.LinearRegression(pd.DataFrame(TRUTH.X, columns=list("abc")), shape=2), y, nan_policy="omit")
+    fit = ic.gibbs(
+        ic.LinearRegression(pd.DataFrame(TRUTH.X, columns=list("abc")), shape=2), y, nan_policy="omit"
+    )
     expected = Regression(np.delete(TRUTH.X, 3, axis=0), np.delete(y, 3)).complexity(1)
     assert float(fit["complexity"]["log_z"]) == pytest.approx(expected["log_z"])
     assert fit["posterior"]["column"].values.tolist() == ["a", "b", "c"]

@@ -22,7 +22,9 @@ def model():
     return ic.compile(TRUTH.model(), quiet=True)
 
 
-@pytest.mark.parametrize(("loss", "value"), [("r-log", 6.938928370), ("predictive", 6.529342739), ("i-log", 6.936154754)])
+@pytest.mark.parametrize(
+    ("loss", "value"), [("r-log", 6.938928370), ("predictive", 6.529342739), ("i-log", 6.936154754)]
+)
 def test_reference_row(loss, value):
     fit = ic.select_lambda(ic.Candidates(MEMBERS, PRIOR), X, method="safebayes", lam=[2], loss=loss)
     assert fit["selection"]["criterion"].item() == pytest.approx(value)
@@ -30,7 +32,13 @@ def test_reference_row(loss, value):
 
 @pytest.mark.parametrize(
     "options",
-    [{"loss": "r-log"}, {"loss": "predictive"}, {"loss": "i-log", "skip": 5}, {"method": "loo"}, {"method": "fisher"}],
+    [
+        {"loss": "r-log"},
+        {"loss": "predictive"},
+        {"loss": "i-log", "skip": 5},
+        {"method": "loo"},
+        {"method": "fisher"},
+    ],
 )
 def test_a_pymc_model_agrees_with_the_closed_form(model, options):
     sampled = ic.select_lambda(model, lam=LAMS, **options, **QUIET)["selection"]
@@ -55,7 +63,9 @@ def test_sorted_data_are_shuffled():
     family = ic.Candidates(stats.norm(np.linspace(-3, 3, 61)))
     fit = ic.select_lambda(family, np.sort(x), order="auto", random_seed=0)
     assert fit["selection"].attrs["order"] == "1 shuffled"
-    assert fit["selection"]["criterion"].min() == pytest.approx(ic.select_lambda(family, x)["selection"]["criterion"].min(), abs=5)
+    assert fit["selection"]["criterion"].min() == pytest.approx(
+        ic.select_lambda(family, x)["selection"]["criterion"].min(), abs=5
+    )
     assert (ic.select_lambda(family, x, order=4)["selection"]["criterion_mcse"] > 0).all()
 
 
@@ -102,10 +112,23 @@ def test_the_regression_of_grunwald_and_van_ommen(wrong):
     for _ in range(30):
         X, y = wrong_model_regression(rng, wrong, 100)
         family = ic.LinearRegression(X, scale=1 / 40, nested=True)
-        fits = [ic.gibbs(family, y, draws=250), ic.select_lambda(family, y, lam=2 ** (np.arange(25) / 3), draws=250)]
-        errors = [fit["posterior"]["coefficients"].mean(("chain", "draw")).values - 0.1 * np.isin(range(51), range(1, 5)) for fit in fits]
+        fits = [
+            ic.gibbs(family, y, draws=250),
+            ic.select_lambda(family, y, lam=2 ** (np.arange(25) / 3), draws=250),
+        ]
+        errors = [
+            fit["posterior"]["coefficients"].mean(("chain", "draw")).values
+            - 0.1 * np.isin(range(51), range(1, 5))
+            for fit in fits
+        ]
         risks = [0.025 + e[0] ** 2 + (0.5 if wrong else 1) * e[1:] @ e[1:] for e in errors]
-        rows.append([1 / float(fits[1]["complexity"]["lam"]), *risks, *(int(fit["weights"]["weight"].argmax("member")) for fit in fits)])
+        rows.append(
+            [
+                1 / float(fits[1]["complexity"]["lam"]),
+                *risks,
+                *(int(fit["weights"]["weight"].argmax("member")) for fit in fits),
+            ]
+        )
     beta, bayes_risk, safe_risk, bayes_size, safe_size = np.median(rows, axis=0)
     if wrong:
         assert 0.2 <= beta <= 0.45
@@ -129,7 +152,9 @@ def test_coverage_finds_the_sandwich_ratio_on_any_executor():
     x, residual = family.X[:, 1], y - family.X @ np.linalg.lstsq(family.X, y)[0]
     options = {"method": "coverage", "target": "coefficients[1]", "random_seed": SEED}
     fit = ic.select_lambda(family, y, **options)
-    assert float(fit["complexity"]["lam"]) == pytest.approx(np.mean(x**2 * residual**2) / x.var() / residual.var(), rel=0.4)
+    assert float(fit["complexity"]["lam"]) == pytest.approx(
+        np.mean(x**2 * residual**2) / x.var() / residual.var(), rel=0.4
+    )
     assert (np.diff(fit["selection"]["criterion"]) > 0).all()
     with ThreadPoolExecutor(2) as pool:
         xr.testing.assert_identical(ic.select_lambda(family, y, executor=pool, **options), fit)
@@ -140,8 +165,13 @@ def test_calibrated_intervals_cover_where_bayes_fails():
     rng, hits = np.random.default_rng(SEED), []
     for _ in range(300):
         family, y = heteroscedastic(rng)
-        chosen = ic.select_lambda(family, y, method="coverage", target="coefficients[1]", bootstraps=150, random_seed=rng)
-        intervals = [np.quantile(f["posterior"]["coefficients"][..., 1], [0.025, 0.975]) for f in (ic.gibbs(family, y), chosen)]
+        chosen = ic.select_lambda(
+            family, y, method="coverage", target="coefficients[1]", bootstraps=150, random_seed=rng
+        )
+        intervals = [
+            np.quantile(f["posterior"]["coefficients"][..., 1], [0.025, 0.975])
+            for f in (ic.gibbs(family, y), chosen)
+        ]
         hits.append([low < 1 < high for low, high in intervals])
     bayes, calibrated = np.mean(hits, axis=0)
     print(f"coverage: Bayes {bayes:.3f}, calibrated {calibrated:.3f}")
@@ -162,7 +192,9 @@ def test_methods_for_a_general_loss():
             ic.select_lambda(kinked, method=method, **QUIET)
     with pm.Model():
         ic.loss("squared", (3 * y - pm.Normal("mean", 0, 10)) ** 2 / 2, observed=y)
-        assert float(ic.select_lambda(method="fisher", **QUIET)["complexity"]["lam"]) == pytest.approx(9 * y.var(), rel=1e-4)
+        assert float(ic.select_lambda(method="fisher", **QUIET)["complexity"]["lam"]) == pytest.approx(
+            9 * y.var(), rel=1e-4
+        )
 
 
 def test_loo_refits_an_influential_point():

@@ -42,10 +42,16 @@ def test_exact_classes():
     truth = Regression.simulated(30, 1)
     mean, precision, a, b = truth.posterior(1)
     expected = [
-        ic.rho_divergence(stats.t(2 * a, mean[0], np.sqrt(b / a / precision[0, 0])), stats.t(4, 0, np.sqrt(0.5)), rho=0),
+        ic.rho_divergence(
+            stats.t(2 * a, mean[0], np.sqrt(b / a / precision[0, 0])), stats.t(4, 0, np.sqrt(0.5)), rho=0
+        ),
         ic.rho_divergence(stats.invgamma(a, scale=b), stats.invgamma(2), rho=0),
     ]
-    assert_gains(ic.information_gain(ic.gibbs(truth.exact_class(), truth.y, random_seed=0), truth.exact_class()), expected, 0.08)
+    assert_gains(
+        ic.information_gain(ic.gibbs(truth.exact_class(), truth.y, random_seed=0), truth.exact_class()),
+        expected,
+        0.08,
+    )
 
 
 def test_psense_matches_arviz_on_an_equivalent_plain_model():

@@ -42,8 +42,12 @@ def test_the_lattice_equals_enumeration(counts, m, log_lam):
     weights, fit = softmax(log_lik / lam), ic.gibbs(ic.Simplex(k, m), x, lam=lam, draws=3)
     assert numbers(fit)["log_z"] == pytest.approx(logsumexp(log_lik / lam) - np.log(len(points)), abs=1e-9)
     assert numbers(fit)["kl"] == pytest.approx(xlogy(weights, weights * len(points)).sum(), abs=1e-8)
-    np.testing.assert_allclose(ic.predictive(fit, ic.Simplex(k, m)).pmf(range(k)), weights @ points, atol=1e-12)
-    assert numbers(ic.mdl(ic.Simplex(k, m), x, lam=lam))["objective"] == pytest.approx(lam * np.log(len(points)) - log_lik.max())
+    np.testing.assert_allclose(
+        ic.predictive(fit, ic.Simplex(k, m)).pmf(range(k)), weights @ points, atol=1e-12
+    )
+    assert numbers(ic.mdl(ic.Simplex(k, m), x, lam=lam))["objective"] == pytest.approx(
+        lam * np.log(len(points)) - log_lik.max()
+    )
 
 
 def test_lattice_draws_and_large_denominators():
@@ -53,7 +57,9 @@ def test_lattice_draws_and_large_denominators():
     counts = np.isclose(drawn, points).all(axis=2).sum(axis=0)
     assert stats.chisquare(counts[weights > 0], 4000 * weights[weights > 0]).pvalue > 1e-3
     x = np.random.default_rng(0).choice(20, 50_000, p=softmax(np.arange(20) / 4))
-    fine, smooth = (ic.gibbs(ic.Simplex(20, parameters=p), x, random_seed=0) for p in ("quantised", "dirichlet"))
+    fine, smooth = (
+        ic.gibbs(ic.Simplex(20, parameters=p), x, random_seed=0) for p in ("quantised", "dirichlet")
+    )
     assert numbers(fine)["log_z"] == pytest.approx(numbers(smooth)["log_z"], abs=0.01)
     assert_mean(fine, "p", smooth["mean"]["p"].values, 1e-4)
 
@@ -71,7 +77,14 @@ def test_maximum_likelihood_is_labelled_and_a_coarse_lattice_is_refused():
 
 def test_symbols_as_users_hold_them():
     words = ["b", "a", "b", "c", "a", "a"]
-    for data in (words, "babcaa", b"babcaa", pd.Series(words, dtype="category"), np.array(words), [1.0, 0, 1, 2, 0, 0]):
+    for data in (
+        words,
+        "babcaa",
+        b"babcaa",
+        pd.Series(words, dtype="category"),
+        np.array(words),
+        [1.0, 0, 1, 2, 0, 0],
+    ):
         assert numbers(ic.gibbs(ic.Simplex(m=10), data, lam=2))["log_z"] == pytest.approx(-4.304016525)
     fit = ic.gibbs(ic.Simplex(parameters="dirichlet"), words)
     np.testing.assert_allclose(ic.predictive(fit, ic.Simplex()).pmf(["a", "c", "z"]), [4 / 9, 2 / 9, 0])
@@ -102,7 +115,9 @@ def test_universal_codes_meet_kraft(code):
 )
 def test_codes_meet_krafts_inequality_over_all_samples(family):
     samples = list(itertools.product([0, 1], repeat=5))
-    two_part, mixture = (sum(np.exp(-numbers(f(family, x, draws=1))["objective"]) for x in samples) for f in (ic.mdl, ic.gibbs))
+    two_part, mixture = (
+        sum(np.exp(-numbers(f(family, x, draws=1))["objective"]) for x in samples) for f in (ic.mdl, ic.gibbs)
+    )
     assert 0 < two_part <= mixture + 1e-12
     assert mixture <= 1 + 1e-9
 
@@ -111,11 +126,21 @@ def test_codes_meet_krafts_inequality_over_all_samples(family):
 def test_quantised_chains_and_bins_equal_enumeration(lam):
     x, rows = np.array([0, 0, 1, 0, 1, 1, 1, 0, 1]), lattice(2, 4)
     members = [(np.log(1 / 2 / 5), np.prod(row[x])) for row in rows]
-    members += [(np.log(1 / 6 / 25), np.prod(np.array(pair)[x[:-1], x[1:]]) / 2) for pair in itertools.product(rows, repeat=2)]
+    members += [
+        (np.log(1 / 6 / 25), np.prod(np.array(pair)[x[:-1], x[1:]]) / 2)
+        for pair in itertools.product(rows, repeat=2)
+    ]
     chains = ic.MarkovChains(1, parameters="quantised", m=4)
     points = np.array([0.1, 0.2, 0.25, 0.7, 0.9])
-    bins = [(-np.log(k * (k + 1) * len(lattice(k, 4))), np.prod(k * p[(points * k).astype(int)])) for k in (1, 2, 3) for p in lattice(k, 4)]
-    for family, data, listed in ((chains, x, members), (ic.Histograms([1, 2, 3], support=(0, 1), parameters="quantised", m=4), points, bins)):
+    bins = [
+        (-np.log(k * (k + 1) * len(lattice(k, 4))), np.prod(k * p[(points * k).astype(int)]))
+        for k in (1, 2, 3)
+        for p in lattice(k, 4)
+    ]
+    for family, data, listed in (
+        (chains, x, members),
+        (ic.Histograms([1, 2, 3], support=(0, 1), parameters="quantised", m=4), points, bins),
+    ):
         joint = np.array([prior + xlogy(1 / lam, lik) for prior, lik in listed])
         fit = ic.gibbs(family, data, lam=lam, random_seed=0)
         assert numbers(fit)["log_z"] == pytest.approx(logsumexp(joint))
@@ -128,5 +153,7 @@ def test_quantised_chains_and_bins_equal_enumeration(lam):
 def test_rain():
     rain = reference_file("rain.txt").strip()
     for order, value in enumerate([-1133.827, -1038.063, -1025.095, -1005.563]):
-        fit = ic.mdl(ic.MarkovChains(order, min_order=order, parameters="ml", initial="condition"), rain[3 - order :])
+        fit = ic.mdl(
+            ic.MarkovChains(order, min_order=order, parameters="ml", initial="condition"), rain[3 - order :]
+        )
         assert -numbers(fit)["loss"] == pytest.approx(value, abs=1e-3)

@@ -24,13 +24,18 @@ BINS = ic.Histograms(4, support=(0, 1))
 
 @pytest.fixture(scope="module")
 def client():
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster, set_as_default=False) as found:
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster, set_as_default=False) as found,
+    ):
         yield found
 
 
 def assert_risk(study, name, expected, cap):
     assert (study[f"{name}_mcse"] < cap).all()
-    assert (np.abs(study[name].values.squeeze() - expected) < 4 * study[f"{name}_mcse"].values.squeeze()).all()
+    assert (
+        np.abs(study[name].values.squeeze() - expected) < 4 * study[f"{name}_mcse"].values.squeeze()
+    ).all()
 
 
 def test_the_risks_of_the_reference_table():
@@ -42,10 +47,18 @@ def test_the_risks_of_the_reference_table():
 
 @pytest.mark.parametrize("family", [stats.norm, stats.laplace])
 def test_many_repeats_at_once_equal_one_by_one(family):
-    net, options = ic.Net(family, loc=np.linspace(-2, 2, 201)), {"n": [5, 40], "lam": 2, "bound": False, **QUIET}
-    fast, slow = ic.simulate(net, stats.norm(), repeats=2000, **options), ic.simulate(ic.Union({"net": net}), stats.norm(), repeats=60, draws=8, **options)
+    net, options = (
+        ic.Net(family, loc=np.linspace(-2, 2, 201)),
+        {"n": [5, 40], "lam": 2, "bound": False, **QUIET},
+    )
+    fast, slow = (
+        ic.simulate(net, stats.norm(), repeats=2000, **options),
+        ic.simulate(ic.Union({"net": net}), stats.norm(), repeats=60, draws=8, **options),
+    )
     for name in ("risk", "excess"):
-        assert (np.abs(fast[name] - slow[name]) < 4 * np.hypot(fast[f"{name}_mcse"], slow[f"{name}_mcse"])).all()
+        assert (
+            np.abs(fast[name] - slow[name]) < 4 * np.hypot(fast[f"{name}_mcse"], slow[f"{name}_mcse"])
+        ).all()
     if family is stats.norm:
         assert_risk(fast.sel(n=40), "risk_log_form", 3 / 80, 1e-3)
 
@@ -67,7 +80,9 @@ def test_a_pymc_regression_is_compiled_once(monkeypatch):
     precision = 1 + n / 2
     assert_risk(study, "risk_log_form", (1 / precision + (n / 4 + 0.25) / precision**2) / 2, 0.02)
     assert len(calls) == 1
-    assert ic.bounds.resolvability(model, line, n=60, lam=2) == pytest.approx(2 / 60 * (np.log(31) + 0.25 * 30 / 31) / 2, abs=1e-4)
+    assert ic.bounds.resolvability(model, line, n=60, lam=2) == pytest.approx(
+        2 / 60 * (np.log(31) + 0.25 * 30 / 31) / 2, abs=1e-4
+    )
 
 
 def test_results_do_not_depend_on_the_workers(client):
@@ -76,7 +91,9 @@ def test_results_do_not_depend_on_the_workers(client):
     assert (alone["risk_log_form"] < alone["bound"]).all()
     with ThreadPoolExecutor(3) as threads:
         for executor in (threads, client):
-            xr.testing.assert_identical(ic.simulate(BINS, stats.beta(2, 2), executor=executor, **options), alone)
+            xr.testing.assert_identical(
+                ic.simulate(BINS, stats.beta(2, 2), executor=executor, **options), alone
+            )
 
 
 class Fragile:
@@ -100,19 +117,34 @@ def test_failures_are_counted_and_retried(kill, tmp_path):
     options = {"n": 20, "repeats": 30, "bound": False, "random_seed": 1, "progressbar": False}
     whole = ic.simulate(model, truth, **options)
     truth.flag.touch()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool, pytest.warns(ic.ReliabilityWarning, match="gave no result"):
-        partial = ic.simulate(model, truth, executor=pool if kill else None, checkpoint=tmp_path / "study", **options)
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+        pytest.warns(ic.ReliabilityWarning, match="gave no result"),
+    ):
+        partial = ic.simulate(
+            model, truth, executor=pool if kill else None, checkpoint=tmp_path / "study", **options
+        )
     assert 0 < partial["failed"].item() == 30 - len(list((tmp_path / "study").glob("*.npy"))) < 30
     truth.flag.unlink()
     xr.testing.assert_identical(ic.simulate(model, truth, checkpoint=tmp_path / "study", **options), whole)
-    for other, changed in ((model, {"n": 21}), (model, {"random_seed": 3}), (ic.LinearRegression([[1.0]], scale=2), {})):
+    for other, changed in (
+        (model, {"n": 21}),
+        (model, {"random_seed": 3}),
+        (ic.LinearRegression([[1.0]], scale=2), {}),
+    ):
         with pytest.raises(ValueError, match=f"another .*{next(iter(changed), 'model')}"):
             ic.simulate(other, truth, checkpoint=tmp_path / "study", **options | changed)
 
 
 def test_a_killed_study_resumes(tmp_path):
     call = "ic.simulate(ic.Histograms(4, support=(0, 1)), stats.beta(2, 2), n=50, repeats=80, random_seed=0, checkpoint={!r})"
-    with subprocess.Popen([sys.executable, "-c", "import infocomp as ic; from scipy import stats; " + call.format(str(tmp_path))]) as process:
+    with subprocess.Popen(
+        [
+            sys.executable,
+            "-c",
+            "import infocomp as ic; from scipy import stats; " + call.format(str(tmp_path)),
+        ]
+    ) as process:
         while len(list(tmp_path.glob("*.npy"))) < 3 and process.poll() is None:
             time.sleep(0.01)
         process.kill()
@@ -137,7 +169,9 @@ def test_dask_arrays_are_reduced_chunk_by_chunk(client):
         whole = ic.gibbs(model, data, draws=1)
         with client.as_current():
             chunks = ic.gibbs(model, da.from_array(data, ((2, 1, 997, data.size - 1000),)), draws=1)
-        assert float(chunks["complexity"]["log_z"]) == pytest.approx(float(whole["complexity"]["log_z"]), abs=tolerance)
+        assert float(chunks["complexity"]["log_z"]) == pytest.approx(
+            float(whole["complexity"]["log_z"]), abs=tolerance
+        )
         assert chunks.attrs["fingerprint"] == whole.attrs["fingerprint"]
     with pytest.raises(ValueError, match=r"1 missing.*position 30000"):
         ic.mdl(ic.Histograms(), da.from_array(np.r_[x, np.nan], 7000))

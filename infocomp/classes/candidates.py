@@ -16,11 +16,15 @@ from infocomp.laws.families import as_law, stack
 from infocomp.protocol import record
 
 
-def observations(law: Law, data: Any, data_weights: Any, nan_policy: str) -> tuple[np.ndarray, np.ndarray | None, result.DataRecord]:
+def observations(
+    law: Law, data: Any, data_weights: Any, nan_policy: str
+) -> tuple[np.ndarray, np.ndarray | None, result.DataRecord]:
     """Data checked against the space on which the members live."""
     x, weights = checks.sample(data, data_weights, nan_policy)
     if x.shape[1:] != law.event_shape:
-        raise ValueError(f"Each observation must have the members' shape, {law.event_shape}, but data has shape {x.shape}.")
+        raise ValueError(
+            f"Each observation must have the members' shape, {law.event_shape}, but data has shape {x.shape}."
+        )
     return x, weights, record(x, weights, "mass" if law.discrete else "density")
 
 
@@ -52,7 +56,11 @@ class Candidates(FiniteModel):
         else:
             law = as_law(members, "members")
             if len(law.shape) != 1:
-                law = law[np.unravel_index(np.arange(np.prod(law.shape)), law.shape)] if law.shape else stack([law])
+                law = (
+                    law[np.unravel_index(np.arange(np.prod(law.shape)), law.shape)]
+                    if law.shape
+                    else stack([law])
+                )
         self.law = law
         self._list(law.shape[0], labels, prior, code_lengths)
 
@@ -71,7 +79,9 @@ class Candidates(FiniteModel):
 
     def laws(self, count: int) -> Law:
         if count != self.law.shape[0]:
-            raise ValueError(f"The fit is not of this model: it has {count} members, and the model {self.law.shape[0]}.")
+            raise ValueError(
+                f"The fit is not of this model: it has {count} members, and the model {self.law.shape[0]}."
+            )
         return self.law
 
     def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> FiniteProblem:
@@ -84,16 +94,29 @@ class _Tabulated(Candidates):
     def __init__(self, matrix: Any, prior: Any, code_lengths: Any) -> None:
         self.matrix = checks.floats(matrix, "matrix").copy()
         if self.matrix.ndim != 2 or not self.matrix.size:
-            raise ValueError(f"matrix must be members × observations and not empty, but its shape is {self.matrix.shape}.")
-        checks.refuse_missing(~(self.matrix < np.inf).ravel(), "matrix", " Only −inf, for zero likelihood, is allowed.")
-        self._list(len(self.matrix), list(matrix.index) if isinstance(matrix, pd.DataFrame) else None, prior, code_lengths)
+            raise ValueError(
+                f"matrix must be members × observations and not empty, but its shape is {self.matrix.shape}."
+            )
+        checks.refuse_missing(
+            ~(self.matrix < np.inf).ravel(), "matrix", " Only −inf, for zero likelihood, is allowed."
+        )
+        self._list(
+            len(self.matrix),
+            list(matrix.index) if isinstance(matrix, pd.DataFrame) else None,
+            prior,
+            code_lengths,
+        )
 
     def laws(self, count: int) -> Law:
-        raise Unsupported("A class made from a log-likelihood matrix has no densities, so no predictive or divergence.")
+        raise Unsupported(
+            "A class made from a log-likelihood matrix has no densities, so no predictive or divergence."
+        )
 
     def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> FiniteProblem:
         if data is not None:
-            raise TypeError("A class made from a log-likelihood matrix holds its own data, so data must be None.")
+            raise TypeError(
+                "A class made from a log-likelihood matrix holds its own data, so data must be None."
+            )
         weights = None if data_weights is None else checks.weights(data_weights, self.matrix.shape[1:])
         return _TabulatedProblem(self, self.matrix.T, weights, record(self.matrix.T, weights, "unknown"))
 

@@ -48,7 +48,9 @@ class Countable(FiniteModel):
         tolerance: float = 1e-9, max_members: int = 4096,
     ) -> None:  # fmt: skip
         if not callable(member) or not (isinstance(prior, str) or callable(prior) or hasattr(prior, "logsf")):
-            raise TypeError("member must be a function of j; prior must be one, a SciPy distribution, or a code's name.")
+            raise TypeError(
+                "member must be a function of j; prior must be one, a SciPy distribution, or a code's name."
+            )
         self.member, self.prior, self.values = member, prior, {}
         self.max_density = None if max_density is None else checks.positive(max_density, "max_density")
         self.tolerance = checks.positive(tolerance, "tolerance")
@@ -75,13 +77,17 @@ class Countable(FiniteModel):
 
     def laws(self, count: int) -> Law:
         if count not in self._stacks:
-            self._made += [as_law(self.member(j), f"member({j})") for j in range(len(self._made) + 1, count + 1)]
+            self._made += [
+                as_law(self.member(j), f"member({j})") for j in range(len(self._made) + 1, count + 1)
+            ]
             self._stacks[count] = stack(self._made[:count])
         return self._stacks[count]
 
     def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "CountableProblem":
         if not self.laws(1).discrete and self.max_density is None:
-            raise ValueError("An infinite class of densities can be cut off only if they are bounded. Give max_density=.")
+            raise ValueError(
+                "An infinite class of densities can be cut off only if they are bounded. Give max_density=."
+            )
         return CountableProblem(self, *observations(self.laws(1), data, data_weights, nan_policy))
 
 
@@ -93,7 +99,11 @@ class CountableProblem(FiniteProblem):
         self.size = min(16, self.model.max_members)
         counts = self.distinct()[1]
         # No member can give the data a higher log-likelihood than this.
-        self.ceiling = xlogy(counts, counts / max(counts.sum(), 1e-300)).sum() if self.record.measure == "mass" else counts.sum() * np.log(self.model.max_density or 1)
+        self.ceiling = (
+            xlogy(counts, counts / max(counts.sum(), 1e-300)).sum()
+            if self.record.measure == "mass"
+            else counts.sum() * np.log(self.model.max_density or 1)
+        )
 
     def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
         """A fit may have gone further down the list than this problem has."""
@@ -116,4 +126,9 @@ class CountableProblem(FiniteProblem):
             del self.totals
         doubt = f"Members beyond the first {self.size:,} could lower the objective by up to {lam * gap:.3g} nats. Raise max_members."
         log_z = Quantity(found.log_z.value, 0.0, BOUND, gap) if estimator == "gibbs" else found.log_z
-        return log_weights, replace(found, objective=replace(found.objective, error_bound=lam * gap), log_z=log_z, reasons=(doubt,) * (gap > ACCEPTABLE))
+        return log_weights, replace(
+            found,
+            objective=replace(found.objective, error_bound=lam * gap),
+            log_z=log_z,
+            reasons=(doubt,) * (gap > ACCEPTABLE),
+        )

@@ -44,7 +44,11 @@ class FiniteModel(Model):
 
         log_weights = fit["weights"]["log_weight"].values
         laws = self.laws(log_weights.size)
-        return laws[int(log_weights.argmax())] if np.isfinite(log_weights).sum() == 1 else Mixture(laws, log_weights)
+        return (
+            laws[int(log_weights.argmax())]
+            if np.isfinite(log_weights).sum() == 1
+            else Mixture(laws, log_weights)
+        )
 
 
 class FiniteProblem(Problem):
@@ -52,7 +56,9 @@ class FiniteProblem(Problem):
 
     model: FiniteModel
 
-    def __init__(self, model: FiniteModel, x: np.ndarray, weights: np.ndarray | None, record: DataRecord) -> None:
+    def __init__(
+        self, model: FiniteModel, x: np.ndarray, weights: np.ndarray | None, record: DataRecord
+    ) -> None:
         self.model, self.x, self.weights, self.record = model, x, weights, record
         self.size = len(model.log_prior)
 
@@ -71,11 +77,19 @@ class FiniteProblem(Problem):
         rows, weights = self.distinct()
         rows, weights = rows[weights > 0], weights[weights > 0]
         if self.size * rows.size > MAX_EVALUATIONS:
-            raise ValueError(f"{self.size:,} members × {rows.size:,} observations is above the limit of {MAX_EVALUATIONS:,}.")
+            raise ValueError(
+                f"{self.size:,} members × {rows.size:,} observations is above the limit of {MAX_EVALUATIONS:,}."
+            )
 
         def total(members: slice) -> np.ndarray:
             start = np.zeros(members.stop - members.start)
-            return sum((weights[part] @ self.matrix(members, rows[part]) for part in blocks(rows.size, start.size, 1 << 17)), start)
+            return sum(
+                (
+                    weights[part] @ self.matrix(members, rows[part])
+                    for part in blocks(rows.size, start.size, 1 << 17)
+                ),
+                start,
+            )
 
         pool = ThreadPoolExecutor(Run().cores)
         try:
@@ -99,15 +113,21 @@ class FiniteProblem(Problem):
         log_prior, chains = self.model.log_prior[: self.size], run.chains
         drawn = choose(log_weights, run.size, run.rng)
         groups = {
-            "posterior": result.draws_group({"member": drawn, **{k: v[drawn] for k, v in self.model.values.items()}}, chains),
-            "information": result.information(self.totals[drawn], log_weights[drawn] - log_prior[drawn], chains),
+            "posterior": result.draws_group(
+                {"member": drawn, **{k: v[drawn] for k, v in self.model.values.items()}}, chains
+            ),
+            "information": result.information(
+                self.totals[drawn], log_weights[drawn] - log_prior[drawn], chains
+            ),
             "weights": result.weights_group(log_weights, log_prior, self.model.labels[: self.size]),
         }
         for name, values in self.model.values.items():
             groups["weights"].coords[name] = ("member", values)
         if self.size * self.record.n <= result.POINTWISE_LIMIT // 4:
             groups |= self.stored_scores(lam, estimator)
-        return Estimate(complexity, "enumeration", groups | self.stored_pointwise(groups) | self.data_groups())
+        return Estimate(
+            complexity, "enumeration", groups | self.stored_pointwise(groups) | self.data_groups()
+        )
 
     def gibbs(self, lam: float, run: Run) -> Estimate:
         return self.estimate(lam, "gibbs", run)
@@ -122,8 +142,13 @@ class FiniteProblem(Problem):
         rows, groups, method = super().path(lams, run)
         if all(row.log_z.kind == result.EXACT for row in rows):
             columns = {"log_prior": self.model.log_prior, "log_likelihood": self.totals}
-            coords = {"member": self.model.labels, **{name: ("member", v) for name, v in self.model.values.items()}}
-            groups["members"] = xr.Dataset({name: ("member", values) for name, values in columns.items()}, coords)
+            coords = {
+                "member": self.model.labels,
+                **{name: ("member", v) for name, v in self.model.values.items()},
+            }
+            groups["members"] = xr.Dataset(
+                {name: ("member", values) for name, values in columns.items()}, coords
+            )
         return rows, groups, method
 
     def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
@@ -132,7 +157,11 @@ class FiniteProblem(Problem):
 
     def refit(self, lam: float, weights: np.ndarray, run: Run, start: Groups | None = None) -> Groups:
         drawn = choose(self.weighted(weights).solve(lam, "gibbs")[0], run.size, run.rng)  # type: ignore[attr-defined]
-        return {"posterior": result.draws_group({"member": drawn, **{k: v[drawn] for k, v in self.model.values.items()}}, run.chains)}
+        return {
+            "posterior": result.draws_group(
+                {"member": drawn, **{k: v[drawn] for k, v in self.model.values.items()}}, run.chains
+            )
+        }
 
     def _chunks(self, order: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The matrix, a few observations at a time, plain and weighted."""
@@ -150,8 +179,14 @@ class FiniteProblem(Problem):
             zeros += np.isneginf(weighted).sum(axis=0)
         for values, weighted in self._chunks(order):
             ruled_out = np.isneginf(weighted)
-            joint = np.where(zeros > ruled_out, -np.inf, log_prior + (finite - np.where(ruled_out, 0.0, weighted)) / lam)
-            without = logsumexp(normalised(joint, axis=1) + values, axis=1) if estimator == "gibbs" else values[np.arange(len(values)), joint.argmax(axis=1)]
+            joint = np.where(
+                zeros > ruled_out, -np.inf, log_prior + (finite - np.where(ruled_out, 0.0, weighted)) / lam
+            )
+            without = (
+                logsumexp(normalised(joint, axis=1) + values, axis=1)
+                if estimator == "gibbs"
+                else values[np.arange(len(values)), joint.argmax(axis=1)]
+            )
             scores.append([without, logsumexp(log_weights + values, axis=1)])
         return tuple(np.concatenate(scores, axis=1))  # type: ignore[return-value]
 

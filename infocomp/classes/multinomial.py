@@ -35,7 +35,12 @@ class Counts:
     @classmethod
     def dense(cls, table: np.ndarray) -> "Counts":
         row, symbol = np.nonzero(table)
-        return cls(table.shape[1], np.searchsorted(row, np.arange(len(table) + 1)), symbol, table[row, symbol].astype(float))
+        return cls(
+            table.shape[1],
+            np.searchsorted(row, np.arange(len(table) + 1)),
+            symbol,
+            table[row, symbol].astype(float),
+        )
 
     @property
     def rows(self) -> int:
@@ -93,8 +98,16 @@ class DirichletRows(Rows):
         n, own = counts.sum(counts.count), concentration + beta * counts.count
         total = counts.k * concentration + beta * n
         self.mean_log_lik = counts.sum(counts.count * digamma(own)) - n * digamma(total)
-        log_z = counts.sum(gammaln(own) - gammaln(concentration)) + gammaln(counts.k * concentration) - gammaln(total)
-        self.kl, self.seen, self.unseen = beta * self.mean_log_lik - log_z, own / total[counts.row], concentration / total
+        log_z = (
+            counts.sum(gammaln(own) - gammaln(concentration))
+            + gammaln(counts.k * concentration)
+            - gammaln(total)
+        )
+        self.kl, self.seen, self.unseen = (
+            beta * self.mean_log_lik - log_z,
+            own / total[counts.row],
+            concentration / total,
+        )
 
     def draw(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return log_dirichlet(self.concentration + self.beta * self.counts.take(rows).table(), rng)
@@ -105,7 +118,9 @@ class DirichletRows(Rows):
         for part in blocks(rows.size, 8):
             counts = self.counts.take(rows[part])
             logs = log_gamma(self.concentration + self.beta * counts.count, rng)
-            totals = counts.sum(np.exp(logs)) + rng.gamma(self.concentration * (counts.k - np.diff(counts.bounds)))
+            totals = counts.sum(np.exp(logs)) + rng.gamma(
+                self.concentration * (counts.k - np.diff(counts.bounds))
+            )
             out[part] = counts.sum(counts.count * (logs - np.log(totals + 1e-300)[counts.row]))
         return out
 
@@ -121,19 +136,33 @@ class PointRows(Rows):
                 point = lattice.best_point(counts.count[start:stop], m)
                 self.seen[start:stop] = 0.0 if point is None else point / m
         self.unseen, self.empty_kl = np.where(n > 0, 0.0, 1 / counts.k), lattice.log_size(counts.k, m)
-        self.mean_log_lik, self.kl = counts.sum(xlogy(counts.count, self.seen)), np.full(counts.rows, self.empty_kl)
+        self.mean_log_lik, self.kl = (
+            counts.sum(xlogy(counts.count, self.seen)),
+            np.full(counts.rows, self.empty_kl),
+        )
 
 
 class LatticeRows(Rows):
     def __init__(self, counts: Counts, beta: float, m: int) -> None:
-        if counts.k * m > lattice.MAX_TABLE or counts.rows > MAX_LATTICE_ROWS or counts.symbol.size * m > 4 * lattice.MAX_TABLE:
+        if (
+            counts.k * m > lattice.MAX_TABLE
+            or counts.rows > MAX_LATTICE_ROWS
+            or counts.symbol.size * m > 4 * lattice.MAX_TABLE
+        ):
             raise ValueError(
                 f"A quantised sum over {counts.rows:,} row(s) of {counts.k:,} symbols with m = {m:,} is above the limit "
                 f'({lattice.MAX_TABLE:,} for symbols × m, {MAX_LATTICE_ROWS:,} rows). Lower m, or use parameters="dirichlet".'
             )
         self.counts, self.m, table = counts, m, counts.table()
-        self._posteriors = [lattice.LatticePosterior(beta * row, m) if (row > 0).sum() <= m else None for row in [*table, np.zeros(counts.k)]]
-        means, self.mean_log_lik, self.kl = np.zeros_like(table), np.full(counts.rows, -np.inf), np.zeros(counts.rows)
+        self._posteriors = [
+            lattice.LatticePosterior(beta * row, m) if (row > 0).sum() <= m else None
+            for row in [*table, np.zeros(counts.k)]
+        ]
+        means, self.mean_log_lik, self.kl = (
+            np.zeros_like(table),
+            np.full(counts.rows, -np.inf),
+            np.zeros(counts.rows),
+        )
         for r, posterior in enumerate(self._posteriors[:-1]):
             if posterior is not None:
                 means[r], mean_logs = posterior.moments()
@@ -166,7 +195,9 @@ class Coder:
         if estimator == "mdl":
             return PointRows(counts, self.m or max(n, 1), self.parameters == "quantised")
         if self.parameters == "ml":
-            raise Unsupported('Penalised maximum likelihood has no prior to temper. Use ic.mdl, or parameters="quantised".')
+            raise Unsupported(
+                'Penalised maximum likelihood has no prior to temper. Use ic.mdl, or parameters="quantised".'
+            )
         return LatticeRows(counts, 1 / lam, self.m or max(n, 1))
 
     def run(self, estimator: str, run: Run) -> Run:
@@ -176,6 +207,15 @@ class Coder:
     def estimate(self, complexity: Complexity, groups: dict[str, xr.Dataset]) -> Estimate:
         """Name the method, and say when it is no code."""
         if self.parameters != "ml":
-            return Estimate(complexity, {"dirichlet": "Dirichlet mixture", "quantised": "quantised parameters"}[self.parameters], groups)
+            return Estimate(
+                complexity,
+                {"dirichlet": "Dirichlet mixture", "quantised": "quantised parameters"}[self.parameters],
+                groups,
+            )
         note = "none: the estimate is not on the grid that its penalty pays for"
-        return Estimate(complexity.labelled(APPROXIMATION), "penalised maximum likelihood, with no guarantee", groups, {"guarantee": note})
+        return Estimate(
+            complexity.labelled(APPROXIMATION),
+            "penalised maximum likelihood, with no guarantee",
+            groups,
+            {"guarantee": note},
+        )

@@ -19,9 +19,18 @@ MAX_POINTS = 2_000_000
 def product(grids: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Every combination of the grids' values, with the last grid running fastest."""
     if not grids or not all(grid.size for grid in grids.values()):
-        raise ValueError("A net needs a grid with at least one value for each parameter, as in Net(stats.norm, loc=[0, 1]).")
-    checks.count(int(np.prod([float(grid.size) for grid in grids.values()])), "The number of grid points", most=MAX_POINTS)
-    return {name: axis.ravel() for name, axis in zip(grids, np.meshgrid(*grids.values(), indexing="ij"), strict=True)}
+        raise ValueError(
+            "A net needs a grid with at least one value for each parameter, as in Net(stats.norm, loc=[0, 1])."
+        )
+    checks.count(
+        int(np.prod([float(grid.size) for grid in grids.values()])),
+        "The number of grid points",
+        most=MAX_POINTS,
+    )
+    return {
+        name: axis.ravel()
+        for name, axis in zip(grids, np.meshgrid(*grids.values(), indexing="ij"), strict=True)
+    }
 
 
 class Net(FiniteModel):
@@ -61,11 +70,15 @@ class Net(FiniteModel):
         if hasattr(one, "generator") and hasattr(family, "freeze"):
             return as_law(family(**self.values), "The net")
         checks.count(size, "The number of grid points of a function, which is called for each,", most=50_000)
-        return stack([as_law(family(**{name: values[j] for name, values in self.values.items()})) for j in range(size)])
+        return stack(
+            [as_law(family(**{name: values[j] for name, values in self.values.items()})) for j in range(size)]
+        )
 
     def laws(self, count: int) -> Law:
         if count != self.labels.size:
-            raise ValueError(f"The fit is not of this model: it has {count} members, and the net {self.labels.size}.")
+            raise ValueError(
+                f"The fit is not of this model: it has {count} members, and the net {self.labels.size}."
+            )
         return self.source.law if self.source else self.law
 
     def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> Problem:
@@ -74,4 +87,8 @@ class Net(FiniteModel):
         return FiniteProblem(self, *observations(self.law, data, data_weights, nan_policy))
 
     def recall(self, fit: xr.DataTree) -> Problem:
-        return self.source.problem(self, self.source.compiled.recall(fit)) if self.source else super().recall(fit)
+        return (
+            self.source.problem(self, self.source.compiled.recall(fit))
+            if self.source
+            else super().recall(fit)
+        )

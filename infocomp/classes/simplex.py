@@ -49,13 +49,25 @@ class Simplex(Model):
         Of the Dirichlet prior.
     """
 
-    def __init__(self, alphabet: Any = None, m: int | None = None, *, parameters: str = "quantised", concentration: float = 1.0) -> None:
+    def __init__(
+        self,
+        alphabet: Any = None,
+        m: int | None = None,
+        *,
+        parameters: str = "quantised",
+        concentration: float = 1.0,
+    ) -> None:
         self.alphabet, self.coder = Alphabet.stated(alphabet), Coder(parameters, m, concentration)
 
     def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "SimplexProblem":
         coded = encode(data, self.alphabet, nan_policy)
         size = coded.codes.size if isinstance(coded.kept, slice) else coded.kept.size
-        return SimplexProblem(self, coded.codes, coded.alphabet, None if data_weights is None else checks.weights(data_weights, (size,))[coded.kept])
+        return SimplexProblem(
+            self,
+            coded.codes,
+            coded.alphabet,
+            None if data_weights is None else checks.weights(data_weights, (size,))[coded.kept],
+        )
 
     def recall(self, fit: xr.DataTree) -> Problem:
         x, weights = self.stored_data(fit)
@@ -85,31 +97,45 @@ class SimplexProblem(Problem):
     model: Simplex
     exact_predictive = True
 
-    def __init__(self, model: Simplex, codes: np.ndarray, alphabet: Alphabet, weights: np.ndarray | None) -> None:
+    def __init__(
+        self, model: Simplex, codes: np.ndarray, alphabet: Alphabet, weights: np.ndarray | None
+    ) -> None:
         self.model, self.x, self.alphabet, self.weights = model, codes, alphabet, weights
         self.counts = np.bincount(codes, weights, len(alphabet)).astype(float)
-        self.record = record(alphabet.numbers[codes], weights, "mass", prior_uses_data="" if model.alphabet else UNPAID_ALPHABET)
+        self.record = record(
+            alphabet.numbers[codes],
+            weights,
+            "mass",
+            prior_uses_data="" if model.alphabet else UNPAID_ALPHABET,
+        )
 
     def weighted(self, weights: np.ndarray) -> "SimplexProblem":
         return SimplexProblem(self.model, self.x, self.alphabet, weights)
 
     def _estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
         coder = self.model.coder
-        rows, run = coder.fit(Counts.dense(self.counts[None]), lam, estimator, self.sample_size), coder.run(estimator, run)
+        rows, run = (
+            coder.fit(Counts.dense(self.counts[None]), lam, estimator, self.sample_size),
+            coder.run(estimator, run),
+        )
         complexity = two_stage.RULES[estimator](lam, np.zeros(1), rows.mean_log_lik, rows.kl)[1]
         checks.count(run.size * self.counts.size, "draws × symbols", most=5 * result.POINTWISE_LIMIT)
         log_p, coords = rows.draw(np.zeros(run.size, dtype=int), run.rng), {"symbol": self.alphabet.labels}
         log_lik = times(self.counts, log_p).sum(axis=1)
         groups = {
             "posterior": result.draws_group({"p": np.exp(log_p)}, run.chains, {"p": ["symbol"]}, coords),
-            "information": result.information(log_lik, (log_lik + complexity.objective.value) / lam, run.chains),
+            "information": result.information(
+                log_lik, (log_lik + complexity.objective.value) / lam, run.chains
+            ),
             "mean": xr.Dataset({"p": ("symbol", rows.mean()[0]), "count": ("symbol", self.counts)}, coords),
         }
         return coder.estimate(complexity, groups)
 
     def _stored(self, lam: float, estimator: str, run: Run) -> Estimate:
         estimate = self._estimate(lam, estimator, run)
-        estimate.groups |= self.stored_pointwise(estimate.groups) | self.stored_scores(lam, estimator) | self.data_groups()
+        estimate.groups |= (
+            self.stored_pointwise(estimate.groups) | self.stored_scores(lam, estimator) | self.data_groups()
+        )
         return estimate
 
     def gibbs(self, lam: float, run: Run) -> Estimate:
@@ -138,4 +164,7 @@ class SimplexProblem(Problem):
 
     def log_prior(self, fit: Groups) -> np.ndarray:
         coder = self.model.coder
-        return xlogy(coder.concentration - 1 if coder.parameters == "dirichlet" else 0.0, result.stacked(fit, "posterior", "p")).sum(axis=1)
+        return xlogy(
+            coder.concentration - 1 if coder.parameters == "dirichlet" else 0.0,
+            result.stacked(fit, "posterior", "p"),
+        ).sum(axis=1)

@@ -22,11 +22,17 @@ def _array(sequence: Any) -> np.ndarray:
     if isinstance(sequence, bytes | bytearray):
         return np.frombuffer(sequence, dtype=np.uint8)
     if isinstance(sequence, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(sequence), None, sequence.data) if np.ma.is_masked(sequence) else sequence.data
+        return (
+            np.where(np.ma.getmaskarray(sequence), None, sequence.data)
+            if np.ma.is_masked(sequence)
+            else sequence.data
+        )
     if isinstance(sequence, list | tuple | range | Iterator):
         return pd.Series(list(sequence)).to_numpy()
     if sequence is None or isinstance(sequence, Mapping | set) or np.ndim(sequence) != 1:
-        raise TypeError(f"data must be a string, bytes, a sequence of symbols or a list of such, not {type(sequence).__name__}.")
+        raise TypeError(
+            f"data must be a string, bytes, a sequence of symbols or a list of such, not {type(sequence).__name__}."
+        )
     return np.asarray(sequence)
 
 
@@ -35,7 +41,11 @@ def _split(data: Any, several: bool) -> list[np.ndarray]:
     if getattr(data, "ndim", 1) == 2:
         table = np.asarray(data) if not isinstance(data, np.ndarray) else data
         return [_array(table[:, 0])] if table.shape[1] == 1 else [_array(row) for row in table]
-    if isinstance(data, list | tuple) and data and isinstance(data[0], list | np.ndarray | pd.Series | xr.DataArray):
+    if (
+        isinstance(data, list | tuple)
+        and data
+        and isinstance(data[0], list | np.ndarray | pd.Series | xr.DataArray)
+    ):
         return [_array(part) for part in data]
     return [_array(part) for part in data] if several else [_array(data)]
 
@@ -47,12 +57,16 @@ def _distinct(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
         present = np.zeros(int(numbers.max()) + 1, dtype=bool)
         present[numbers] = True
         found = np.flatnonzero(present).tolist()
-        return (np.cumsum(present, dtype=np.int32) - 1)[numbers], [chr(c) for c in found] if values.dtype.kind == "U" else found
+        return (np.cumsum(present, dtype=np.int32) - 1)[numbers], [
+            chr(c) for c in found
+        ] if values.dtype.kind == "U" else found
     if values.dtype == "<U1":
         codes, found = pd.factorize(numbers)
         return codes, [chr(c) for c in found]
     try:
-        codes, found = pd.factorize(np.where(np.isinf(values), np.nan, values) if values.dtype.kind == "f" else values)
+        codes, found = pd.factorize(
+            np.where(np.isinf(values), np.nan, values) if values.dtype.kind == "f" else values
+        )
     except TypeError:
         raise TypeError("Every symbol must be hashable, such as a number, a string or a tuple.") from None
     return codes, [int(s) if isinstance(s, float) and s.is_integer() else s for s in found.tolist()]
@@ -97,7 +111,13 @@ class Alphabet:
     @property
     def numbers(self) -> np.ndarray:
         """A number for each symbol, for fingerprints; numbers stand for themselves."""
-        return np.array([s if isinstance(s, Real) else zlib.crc32(str(s).encode("utf-8", "surrogatepass")) + 0.5 for s in self.symbols], dtype=float)
+        return np.array(
+            [
+                s if isinstance(s, Real) else zlib.crc32(str(s).encode("utf-8", "surrogatepass")) + 0.5
+                for s in self.symbols
+            ],
+            dtype=float,
+        )
 
 
 @dataclass(frozen=True)
@@ -110,18 +130,31 @@ class Coded:
     kept: np.ndarray | slice
 
 
-def encode(data: Any, alphabet: Alphabet | None, nan_policy: str = "raise", *, several: bool = False, extend: bool = False) -> Coded:
+def encode(
+    data: Any,
+    alphabet: Alphabet | None,
+    nan_policy: str = "raise",
+    *,
+    several: bool = False,
+    extend: bool = False,
+) -> Coded:
     """Without an alphabet, it is the symbols seen. With one, others are an error unless `extend` appends them."""
     parts = _split(data, several)
     mixed = len({part.dtype.kind for part in parts if part.size}) > 1
-    values = parts[0] if len(parts) == 1 else np.concatenate([p.astype(object) if mixed else p for p in parts if p.size] or [np.empty(0)])
+    values = (
+        parts[0]
+        if len(parts) == 1
+        else np.concatenate([p.astype(object) if mixed else p for p in parts if p.size] or [np.empty(0)])
+    )
     codes, symbols = _distinct(values)
     if alphabet is None and isinstance(getattr(data, "dtype", None), pd.CategoricalDtype):
         alphabet = Alphabet.stated(data.dtype.categories)
     alphabet = alphabet or Alphabet.found(symbols)
     if outside := [s for s, code in zip(symbols, alphabet.index(symbols), strict=True) if code < 0]:
         if not extend:
-            raise ValueError(f"data holds {len(outside)} symbol(s) outside the alphabet, such as {outside[0]!r}.")
+            raise ValueError(
+                f"data holds {len(outside)} symbol(s) outside the alphabet, such as {outside[0]!r}."
+            )
         alphabet = Alphabet(alphabet.symbols + outside)
     missing, bounds = codes < 0, np.cumsum([0, *(part.size for part in parts)])
     kept = checks.kept(missing, nan_policy) if codes.size or not extend else slice(None)

@@ -11,7 +11,9 @@ NO_ESTIMATOR = (
 )
 
 
-def average(lam: float, log_prior: np.ndarray, mean_log_lik: np.ndarray, kl: np.ndarray | float = 0.0) -> tuple[np.ndarray, Complexity]:
+def average(
+    lam: float, log_prior: np.ndarray, mean_log_lik: np.ndarray, kl: np.ndarray | float = 0.0
+) -> tuple[np.ndarray, Complexity]:
     """The Gibbs weights of alternatives, each a member or a Gibbs posterior with its own KL, and the totals."""
     joint = log_prior + mean_log_lik / lam - kl
     if not np.isfinite(joint).any():
@@ -24,14 +26,18 @@ def average(lam: float, log_prior: np.ndarray, mean_log_lik: np.ndarray, kl: np.
     return log_weights, Complexity.exact(lam, -times(weights, mean_log_lik).sum(), total_kl, logsumexp(joint))
 
 
-def best(lam: float, log_prior: np.ndarray, mean_log_lik: np.ndarray, kl: np.ndarray | float = 0.0) -> tuple[np.ndarray, Complexity]:
+def best(
+    lam: float, log_prior: np.ndarray, mean_log_lik: np.ndarray, kl: np.ndarray | float = 0.0
+) -> tuple[np.ndarray, Complexity]:
     """The same for the one alternative with the shortest code. Ties go to the first."""
     length = kl - log_prior
     objective = lam * length - mean_log_lik
     if not np.isfinite(objective).any():
         raise ValueError(NO_ESTIMATOR)
     j = int(objective.argmin())
-    return np.where(np.arange(objective.size) == j, 0.0, -np.inf), Complexity.exact(lam, -mean_log_lik[j], length[j])
+    return np.where(np.arange(objective.size) == j, 0.0, -np.inf), Complexity.exact(
+        lam, -mean_log_lik[j], length[j]
+    )
 
 
 RULES = {"gibbs": average, "mdl": best}

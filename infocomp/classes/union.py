@@ -33,7 +33,13 @@ class Union(Model):
         For members that have Potentials, their roles, by the member's name.
     """
 
-    def __init__(self, members: Mapping[Any, Any], prior: Any = None, *, potentials: Mapping[Any, Mapping[str, str]] | None = None) -> None:
+    def __init__(
+        self,
+        members: Mapping[Any, Any],
+        prior: Any = None,
+        *,
+        potentials: Mapping[Any, Mapping[str, str]] | None = None,
+    ) -> None:
         if not isinstance(members, Mapping) or not members:
             raise TypeError("members must be a dict of models by name, with at least one entry.")
         self.parts = [resolve(model, (potentials or {}).get(name)) for name, model in members.items()]
@@ -42,7 +48,13 @@ class Union(Model):
 
     def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "UnionProblem":
         own = [part.holds_data and not self.holds_data for part in self.parts]
-        return UnionProblem(self, [part.given(None if has else data, data_weights, "raise" if has else nan_policy) for part, has in zip(self.parts, own, strict=True)])
+        return UnionProblem(
+            self,
+            [
+                part.given(None if has else data, data_weights, "raise" if has else nan_policy)
+                for part, has in zip(self.parts, own, strict=True)
+            ],
+        )
 
     @property
     def holds_data(self) -> bool:  # type: ignore[override]
@@ -61,7 +73,10 @@ class Union(Model):
 
     def _weighted(self, fit: Groups) -> list[tuple[Model, Groups, float]]:
         log_weights = fit["weights"]["log_weight"].values
-        return [(self.parts[k], result.subfit(fit, f"member_{k}"), log_weights[k]) for k in np.flatnonzero(log_weights > -700)]
+        return [
+            (self.parts[k], result.subfit(fit, f"member_{k}"), log_weights[k])
+            for k in np.flatnonzero(log_weights > -700)
+        ]
 
     def predictive(self, fit: Groups, **which: Any) -> Any:
         parts = self._weighted(fit)
@@ -69,12 +84,19 @@ class Union(Model):
         return laws[0] if len(laws) == 1 else Blend(laws, np.array([weight for *_, weight in parts]))
 
     def held_out(self, fit: Groups, data: Any) -> np.ndarray:
-        return logsumexp(np.array([weight + model.held_out(groups, data) for model, groups, weight in self._weighted(fit)]), axis=0)
+        return logsumexp(
+            np.array(
+                [weight + model.held_out(groups, data) for model, groups, weight in self._weighted(fit)]
+            ),
+            axis=0,
+        )
 
     def member_batches(self, fit: Groups, **which: Any) -> list[tuple[Law, np.ndarray, np.ndarray]]:
         chosen, batches = result.stacked(fit, "posterior", "member"), []
         for k in np.unique(chosen):
-            for law, places, draws in self.parts[k].member_batches(result.subfit(fit, f"member_{k}"), **which):
+            for law, places, draws in self.parts[k].member_batches(
+                result.subfit(fit, f"member_{k}"), **which
+            ):
                 # Draw s of the union is draw s of its member, or that member's only draw.
                 mine = np.flatnonzero(chosen == k)
                 own = mine % np.prod(result.sample_shape(result.subfit(fit, f"member_{k}")))
@@ -84,7 +106,11 @@ class Union(Model):
         return batches
 
     def members(self, fit: Groups) -> Law:
-        laws: dict[int, Law] = {int(draw): law[int(place)] for law, places, draws in self.member_batches(fit) for place, draw in zip(places, draws, strict=True)}
+        laws: dict[int, Law] = {
+            int(draw): law[int(place)]
+            for law, places, draws in self.member_batches(fit)
+            for place, draw in zip(places, draws, strict=True)
+        }
         return Stack([laws[draw] for draw in sorted(laws)])
 
 
@@ -95,7 +121,10 @@ class UnionProblem(Problem):
         self.model, self.parts, self.weights = model, parts, parts[0].weights
         records = {str(label): part.record for label, part in zip(model.labels, parts, strict=True)}
         result.refuse_unlike(records)
-        self.record = replace(parts[0].record, prior_uses_data=next((r.prior_uses_data for r in records.values() if r.prior_uses_data), ""))
+        self.record = replace(
+            parts[0].record,
+            prior_uses_data=next((r.prior_uses_data for r in records.values() if r.prior_uses_data), ""),
+        )
         self.exchangeable = all(part.exchangeable for part in parts)
 
     @property
@@ -106,13 +135,19 @@ class UnionProblem(Problem):
         return UnionProblem(self.model, [part.weighted(weights) for part in self.parts])
 
     def data_groups(self) -> dict[str, xr.Dataset]:
-        own = {f"member_{k}/{name}": group for k, part in enumerate(self.parts) for name, group in part.data_groups().items()}
+        own = {
+            f"member_{k}/{name}": group
+            for k, part in enumerate(self.parts)
+            for name, group in part.data_groups().items()
+        }
         return self.parts[0].data_groups() | own
 
     def _combine(self, lam: float, estimator: str, found: list[Complexity]) -> tuple[np.ndarray, Complexity]:
         for label, one in zip(self.model.labels, found, strict=True):
             if np.isnan(one.kl.value):
-                raise ValueError(f"Member {str(label)!r} has no code length, so it cannot be weighed. {' '.join(one.reasons)}")
+                raise ValueError(
+                    f"Member {str(label)!r} has no code length, so it cannot be weighed. {' '.join(one.reasons)}"
+                )
         loss, kl = (np.array([getattr(one, name).value for one in found]) for name in ("loss", "kl"))
         log_weights, total = two_stage.RULES[estimator](lam, self.model.log_prior, -loss, kl)
         weights, cells = np.exp(log_weights), {}
@@ -121,10 +156,19 @@ class UnionProblem(Problem):
             own, cell = [getattr(one, name) for one in found], getattr(total, name)
             if cell is not result.UNDEFINED:
                 # An error in a member's ln Z also moves its weight, which matters to the loss and to the KL.
-                moved = weights * evidence_errors * (loss - total.loss.value) * {"loss": 1, "kl": 1 / lam}.get(name, 0)
+                moved = (
+                    weights
+                    * evidence_errors
+                    * (loss - total.loss.value)
+                    * {"loss": 1, "kl": 1 / lam}.get(name, 0)
+                )
                 error = np.linalg.norm(np.r_[weights * [q.mcse for q in own], moved])
                 cells[name] = Quantity(cell.value, float(error), result.weakest(q.kind for q in own))
-        reasons = tuple(f"{label}: {reason}" for label, one in zip(self.model.labels, found, strict=True) for reason in one.reasons)
+        reasons = tuple(
+            f"{label}: {reason}"
+            for label, one in zip(self.model.labels, found, strict=True)
+            for reason in one.reasons
+        )
         return log_weights, replace(total, **cells, reasons=reasons)  # type: ignore[arg-type]
 
     def _estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
@@ -133,13 +177,20 @@ class UnionProblem(Problem):
         log_weights, complexity = self._combine(lam, estimator, [one.complexity for one in estimates])
         chains, draws = result.sample_shape(estimates[int(log_weights.argmax())].groups)
         chosen, values = choose(log_weights, chains * draws, run.rng), np.zeros((2, chains * draws))
-        groups = {"posterior": result.draws_group({"member": chosen}, chains), "weights": result.weights_group(log_weights, self.model.log_prior, self.model.labels)}
+        groups = {
+            "posterior": result.draws_group({"member": chosen}, chains),
+            "weights": result.weights_group(log_weights, self.model.log_prior, self.model.labels),
+        }
         for k, (part, kind, estimate) in enumerate(zip(self.parts, kinds, estimates, strict=True)):
             estimate.attrs |= {"model": part.model.name, **part.attrs}
             groups |= result.nested(f"member_{k}", result.laid_out(kind, estimate, part.record))
             if (mine := chosen == k).any():
-                values[:, mine] = [result.stacked(estimate.groups, "information", name)[mine] for name in ("loss", "log_w")]
-        groups["information"] = result.information(-values[0], values[1] + (log_weights - self.model.log_prior)[chosen], chains)
+                values[:, mine] = [
+                    result.stacked(estimate.groups, "information", name)[mine] for name in ("loss", "log_w")
+                ]
+        groups["information"] = result.information(
+            -values[0], values[1] + (log_weights - self.model.log_prior)[chosen], chains
+        )
         attrs = {"restricted": 1} if any(one.attrs.get("restricted") for one in estimates) else {}
         if estimator == "gibbs" and all("pointwise" in one.groups for one in estimates):
             groups |= self.stored_pointwise(groups)
@@ -153,7 +204,11 @@ class UnionProblem(Problem):
 
     def path(self, lams: np.ndarray, run: Run) -> tuple[list[Complexity], dict[str, xr.Dataset], str]:
         rows = zip(*(part.path(lams, run)[0] for part in self.parts), strict=True)
-        return [self._combine(lam, "gibbs", list(found))[1] for lam, found in zip(lams, rows, strict=True)], self.data_groups(), "two-stage code"
+        return (
+            [self._combine(lam, "gibbs", list(found))[1] for lam, found in zip(lams, rows, strict=True)],
+            self.data_groups(),
+            "two-stage code",
+        )
 
     def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
         chosen = result.stacked(fit, "posterior", "member")
@@ -164,5 +219,8 @@ class UnionProblem(Problem):
 
     def predictive_terms(self, fit: Groups, rows: np.ndarray) -> np.ndarray:
         log_weights = fit["weights"]["log_weight"].values
-        terms = [log_weights[k] + self.parts[k].predictive_terms(result.subfit(fit, f"member_{k}"), rows) for k in np.flatnonzero(log_weights > -700)]
+        terms = [
+            log_weights[k] + self.parts[k].predictive_terms(result.subfit(fit, f"member_{k}"), rows)
+            for k in np.flatnonzero(log_weights > -700)
+        ]
         return logsumexp(np.array(terms), axis=0)

@@ -97,7 +97,9 @@ def compare(
         by = "held_out" if test_data is not None else "objective" if comparable else "loo"
     checks.choice(by, "by", RANKINGS)
     if by == "objective" and not one_lam:
-        raise ValueError('Objectives at different λ are not comparable: a smaller λ is always lower. Use by="loo".')
+        raise ValueError(
+            'Objectives at different λ are not comparable: a smaller λ is always lower. Use by="loo".'
+        )
     if (by == "held_out" and test_data is None) or (by == "rho_divergence" and reference is None):
         raise ValueError(f"by={by!r} needs {'test_data' if by == 'held_out' else 'reference'}.")
     given = _each(models, names, "models")
@@ -117,26 +119,44 @@ def compare(
         found = [loo(fits[name], model(name) if models is not None else None, data=data) for name in names]
         scores = [one.elpd_i.values.ravel() for one in found]
         for name in table.index[[one.warning and by == "loo" for one in found]]:
-            table.loc[name, ["reliable", "reason"]] = False, f"{table.loc[name, 'reason']} Some Pareto k are high.".strip()
+            table.loc[name, ["reliable", "reason"]] = (
+                False,
+                f"{table.loc[name, 'reason']} Some Pareto k are high.".strip(),
+            )
     if scores is not None:
         if len({score.size for score in scores}) > 1:
-            raise ValueError("The fits score different numbers of points, so their scores cannot be compared.")
+            raise ValueError(
+                "The fits score different numbers of points, so their scores cannot be compared."
+            )
         points = np.array(scores) * unit(units)
         with np.errstate(invalid="ignore"):
-            table["score"], table["score_se"] = points.sum(axis=1), np.sqrt(points.shape[1] * points.var(axis=1))
+            table["score"], table["score_se"] = (
+                points.sum(axis=1),
+                np.sqrt(points.shape[1] * points.var(axis=1)),
+            )
     if reference is not None:
-        measured = (compute_divergence(fits[name], model(name), reference=reference, rho=rho) for name in names)
-        table[["rho_divergence", "rho_divergence_mcse"]] = [mean_divergence(fit, "rho_divergence") for fit in measured]
+        measured = (
+            compute_divergence(fits[name], model(name), reference=reference, rho=rho) for name in names
+        )
+        table[["rho_divergence", "rho_divergence_mcse"]] = [
+            mean_divergence(fit, "rho_divergence") for fit in measured
+        ]
     cost = (table[by] if by in table else -table["score"]).to_numpy()
     order = np.argsort(cost, kind="stable")
     with np.errstate(invalid="ignore"):
         if by in table:
             errors = np.hypot(table[f"{by}_mcse"].to_numpy(), table[f"{by}_mcse"].iloc[order[0]])
-            weights = softmax(np.nan_to_num(-cost / unit(units) / table["lam"].iloc[0], nan=-np.inf)) if by == "objective" else np.nan
+            weights = (
+                softmax(np.nan_to_num(-cost / unit(units) / table["lam"].iloc[0], nan=-np.inf))
+                if by == "objective"
+                else np.nan
+            )
         else:
             errors = np.sqrt(points.shape[1] * (points - points[order[0]]).var(axis=1))
             weights = _stacking(points / unit(units))
-        table = table.assign(diff=cost - cost[order[0]], diff_se=errors, weight=weights, ranked_by=by).iloc[order]
+        table = table.assign(diff=cost - cost[order[0]], diff_se=errors, weight=weights, ranked_by=by).iloc[
+            order
+        ]
     table.iloc[0, table.columns.get_indexer(["diff", "diff_se"])] = 0.0
     front = ["ranked_by", "diff", "diff_se", "weight"]
     back = ["kind", "reliable", "reason"]
@@ -148,8 +168,15 @@ def compare(
 
 def _scored_at_once(fit: xr.DataTree) -> bool:
     """Whether leave-one-out needs neither the model nor refits."""
-    stored = "leave_one_out" in fit.children or ("pointwise" in fit.children and fit.attrs["estimator"] == "gibbs")
-    return stored and not fit.attrs["no_pointwise"] and fit.attrs["n"] > 1 and np.prod(result.sample_shape(fit)) not in range(2, 25)
+    stored = "leave_one_out" in fit.children or (
+        "pointwise" in fit.children and fit.attrs["estimator"] == "gibbs"
+    )
+    return (
+        stored
+        and not fit.attrs["no_pointwise"]
+        and fit.attrs["n"] > 1
+        and np.prod(result.sample_shape(fit)) not in range(2, 25)
+    )
 
 
 def bayes_factor(first: Any, second: Any, data: Any = None, *, lam: float = 1.0, **options: Any) -> pd.Series:
@@ -169,7 +196,15 @@ def bayes_factor(first: Any, second: Any, data: Any = None, *, lam: float = 1.0,
     """
     rng = np.random.default_rng(options.pop("random_seed", None))
     fits = {
-        name: one if isinstance(one, xr.DataTree) else gibbs(one, data if isinstance(one, Model) and not one.holds_data else None, lam=lam, random_seed=rng, **options)
+        name: one
+        if isinstance(one, xr.DataTree)
+        else gibbs(
+            one,
+            data if isinstance(one, Model) and not one.holds_data else None,
+            lam=lam,
+            random_seed=rng,
+            **options,
+        )
         for name, one in (("first", first), ("second", second))
     }
     refuse_unlike(fits)
@@ -182,5 +217,11 @@ def bayes_factor(first: Any, second: Any, data: Any = None, *, lam: float = 1.0,
         result.warn(reasons[-1:])
     log_ratio = table["log_z"].iloc[0] - table["log_z"].iloc[1]
     with np.errstate(over="ignore"):
-        values = [np.exp(log_ratio), log_ratio, np.hypot(*table["log_z_mcse"]), not reasons, " ".join(reasons)]
+        values = [
+            np.exp(log_ratio),
+            log_ratio,
+            np.hypot(*table["log_z_mcse"]),
+            not reasons,
+            " ".join(reasons),
+        ]
     return pd.Series(values, ["bayes_factor", "log_bayes_factor", "mcse", "reliable", "reason"], dtype=object)

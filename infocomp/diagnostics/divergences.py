@@ -51,17 +51,35 @@ def credible_band(fit: xr.DataTree, model: Any, x: Any, *, prob: float = 0.94) -
     xarray.Dataset
         ``mean``, ``lower`` and ``upper`` along ``x``.
     """
-    resolved, x, tail = model_of(result.check(fit), model), checks.finite(x, "x").ravel(), (1 - checks.fraction(prob, "prob")) / 2
+    resolved, x, tail = (
+        model_of(result.check(fit), model),
+        checks.finite(x, "x").ravel(),
+        (1 - checks.fraction(prob, "prob")) / 2,
+    )
     mean = resolved.predictive(fit)
     if mean.shape or mean.event_shape:
-        raise checks.Unsupported("A band needs one density on the line, but this model has covariates or several columns.")
-    densities = [np.exp(law.log_density(x[:, None]))[:, places] for law, places, _ in resolved.member_batches(fit)]
+        raise checks.Unsupported(
+            "A band needs one density on the line, but this model has covariates or several columns."
+        )
+    densities = [
+        np.exp(law.log_density(x[:, None]))[:, places] for law, places, _ in resolved.member_batches(fit)
+    ]
     lower, upper = np.quantile(np.concatenate(densities, axis=1), [tail, 1 - tail], axis=1)
-    return xr.Dataset({"mean": ("x", np.exp(mean.log_density(x))), "lower": ("x", lower), "upper": ("x", upper)}, {"x": x}, {"prob": prob})
+    return xr.Dataset(
+        {"mean": ("x", np.exp(mean.log_density(x))), "lower": ("x", lower), "upper": ("x", upper)},
+        {"x": x},
+        {"prob": prob},
+    )
 
 
 def rho_divergence(
-    q: Any, p: Any, *, rho: float = 0.5, log_form: bool = False, return_error: bool = False, random_seed: Any = 0
+    q: Any,
+    p: Any,
+    *,
+    rho: float = 0.5,
+    log_form: bool = False,
+    return_error: bool = False,
+    random_seed: Any = 0,
 ) -> Any:
     """D_ρ(q‖p) = (1 − ∫ q^(1−ρ) p^ρ) / (ρ(1−ρ)).
 
@@ -87,26 +105,36 @@ def rho_divergence(
     if return_error:
         return value, found.error[()]
     if (found.error > 0.01 * found.value + 1e-6).any():
-        result.warn([f"The divergence was found by {found.method} with an error of up to {found.error.max():.2g}."])
+        result.warn(
+            [f"The divergence was found by {found.method} with an error of up to {found.error.max():.2g}."]
+        )
     return value
 
 
-def per_draw(fit: Groups, model: Model, reference: Law, rho: float, rng: np.random.Generator, **which: Any) -> tuple[np.ndarray, np.ndarray, float, str]:
+def per_draw(
+    fit: Groups, model: Model, reference: Law, rho: float, rng: np.random.Generator, **which: Any
+) -> tuple[np.ndarray, np.ndarray, float, str]:
     """D_ρ and D̄_ρ from `reference` to each draw, averaged over rows; the error of the first's mean; the method."""
     values, error, methods = np.empty((2, int(np.prod(result.sample_shape(fit))))), 0.0, []
     for members, places, draws in model.member_batches(fit, **which):
-        values[0, draws], values[1, draws], batch_error, method = per_batch(members, places, reference, rho, rng)
+        values[0, draws], values[1, draws], batch_error, method = per_batch(
+            members, places, reference, rho, rng
+        )
         error, methods = error + batch_error * draws.size / values.shape[1], [*methods, method]
     return values[0], values[1], error, " and ".join(dict.fromkeys(methods))
 
 
-def per_batch(members: Law, places: np.ndarray, reference: Law, rho: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, float, str]:
+def per_batch(
+    members: Law, places: np.ndarray, reference: Law, rho: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, float, str]:
     """The same for draws that are the members at `places` of one batch."""
     count = members.shape[0]
     try:
         rows = np.broadcast_shapes(members.shape[1:], reference.shape)
     except ValueError:
-        raise ValueError(f"reference has shape {reference.shape}, but the model's rows have shape {members.shape[1:]}.") from None
+        raise ValueError(
+            f"reference has shape {reference.shape}, but the model's rows have shape {members.shape[1:]}."
+        ) from None
     if len(members.shape) <= len(rows):
         members = members[(slice(None), *[None] * len(rows))]
     size, sampled = int(np.prod(rows)), int(np.prod(rows))
@@ -120,10 +148,22 @@ def per_batch(members: Law, places: np.ndarray, reference: Law, rho: float, rng:
         some = reference[pick(reference.shape)] if reference.shape else reference
         return divergence(some, members[(slice(None), *pick(members.shape[1:]))], rho, rng, fine=False)
 
-    if rows and members.integrable and reference.integrable and count * size > INTEGRALS and at(np.zeros(1, dtype=int)).method != "closed form":
+    if (
+        rows
+        and members.integrable
+        and reference.integrable
+        and count * size > INTEGRALS
+        and at(np.zeros(1, dtype=int)).method != "closed form"
+    ):
         sampled = min(size, max(INTEGRALS // count, 30))
-    found = at(rng.choice(size, sampled, replace=False)) if sampled < size else divergence(reference, members, rho, rng, fine=count * size <= 64)
-    value, log_form, error = (np.reshape(a, (count, -1))[places] for a in (found.value, found.log_form, found.error))
+    found = (
+        at(rng.choice(size, sampled, replace=False))
+        if sampled < size
+        else divergence(reference, members, rho, rng, fine=count * size <= 64)
+    )
+    value, log_form, error = (
+        np.reshape(a, (count, -1))[places] for a in (found.value, found.log_form, found.error)
+    )
     # Monte Carlo errors are independent across rows; those of a quadrature may not be.
     total = error.mean() / (np.sqrt(sampled) if found.method == "Monte Carlo" else 1)
     if sampled < size:
@@ -133,7 +173,13 @@ def per_batch(members: Law, places: np.ndarray, reference: Law, rho: float, rng:
 
 
 def compute_divergence(
-    fit: xr.DataTree, model: Any = None, *, reference: Any = None, rho: float = 0.5, var_name: str | None = None, random_seed: Any = 0
+    fit: xr.DataTree,
+    model: Any = None,
+    *,
+    reference: Any = None,
+    rho: float = 0.5,
+    var_name: str | None = None,
+    random_seed: Any = 0,
 ) -> xr.DataTree:
     """Add D_ρ(reference ‖ p_θ) for each draw θ to a copy of the fit, in its ``information`` group.
 
@@ -162,12 +208,21 @@ def compute_divergence(
     """
     rho, resolved = checks.fraction(rho, "rho", closed=True), model_of(result.check(fit), model)
     if isinstance(reference, xr.DataTree):
-        raise TypeError("reference must be a distribution. For another fit, pass ic.predictive(other_fit, its_model).")
+        raise TypeError(
+            "reference must be a distribution. For another fit, pass ic.predictive(other_fit, its_model)."
+        )
     which = {"var_name": var_name} if var_name else {}
     law = resolved.predictive(fit, **which) if reference is None else as_law(reference, "reference")
     values, _, error, method = per_draw(fit, resolved, law, rho, np.random.default_rng(random_seed), **which)
     family = getattr(law, "name", "") or type(reference).__name__
-    attrs = {"rho": rho, "reference": "the fit's own predictive" if reference is None else family, "method": method, "error": error}
+    attrs = {
+        "rho": rho,
+        "reference": "the fit's own predictive" if reference is None else family,
+        "method": method,
+        "error": error,
+    }
     fit = fit.copy()
-    fit["information"]["rho_spread" if reference is None else "rho_divergence"] = xr.DataArray(xr.Variable(result.SAMPLE_DIMS, values.reshape(result.sample_shape(fit)), attrs))
+    fit["information"]["rho_spread" if reference is None else "rho_divergence"] = xr.DataArray(
+        xr.Variable(result.SAMPLE_DIMS, values.reshape(result.sample_shape(fit)), attrs)
+    )
     return fit

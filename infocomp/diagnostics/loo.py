@@ -61,20 +61,27 @@ def importance_scores(
         for i, values in enumerate(pointwise(rows).T, rows.start):
             values = np.ascontiguousarray(values)
             log_weights, scores.pareto_k[i] = psis(-times(powers[i], values), r_eff)
-            scores.elpd[i], scores.lppd[i] = logsumexp(log_weights + values), logsumexp(values) - np.log(draws)
+            scores.elpd[i], scores.lppd[i] = (
+                logsumexp(log_weights + values),
+                logsumexp(values) - np.log(draws),
+            )
             if np.isfinite(scores.elpd[i]):
                 influence += np.exp(log_weights + values - scores.elpd[i]) - np.exp(log_weights)
     scores.mcse = mcse(influence * draws, chains)
     return scores
 
 
-def _held_out(problem: Problem, lam: float, estimator: str, run: Run, start: Groups | None, task: Any) -> tuple[np.ndarray, str]:
+def _held_out(
+    problem: Problem, lam: float, estimator: str, run: Run, start: Groups | None, task: Any
+) -> tuple[np.ndarray, str]:
     rows, seed = task
     weights, run = problem.point_weights.copy(), run.but(rng=np.random.default_rng(seed), progressbar=False)
     weights[rows] = 0.0
     if estimator == "gibbs":
         groups = problem.refit(lam, weights, run, start)
-        if not problem.exact_predictive and effective_size(problem.pointwise(groups, rows)) < min(100, run.size / 10):
+        if not problem.exact_predictive and effective_size(problem.pointwise(groups, rows)) < min(
+            100, run.size / 10
+        ):
             # Too few draws reach the point to average over. Its density is also a ratio of two normalisers.
             without, doubts = problem.weighted(weights.copy()).log_normaliser(lam, run)
             weights[rows] = lam
@@ -86,7 +93,14 @@ def _held_out(problem: Problem, lam: float, estimator: str, run: Run, start: Gro
 
 
 def refit(
-    scores: Scores, problem: Problem, lam: float, estimator: str, folds: list[np.ndarray], run: Run, start: Groups | None, executor: Any
+    scores: Scores,
+    problem: Problem,
+    lam: float,
+    estimator: str,
+    folds: list[np.ndarray],
+    run: Run,
+    start: Groups | None,
+    executor: Any,
 ) -> list[str]:
     """Replace the scores of each fold by those of a fit without it. Returns the refits' doubts."""
     tasks = list(zip(folds, run.rng.integers(2**63, size=len(folds)), strict=True))
@@ -102,18 +116,26 @@ def _relative_efficiency(fit: xr.DataTree) -> float:
     chains, draws = result.sample_shape(fit)
     if chains == 1:
         return 1.0
-    columns = [c for name in fit["posterior"].data_vars for c in result.stacked(fit, "posterior", str(name)).reshape(chains * draws, -1).T[:1000]]
+    columns = [
+        c
+        for name in fit["posterior"].data_vars
+        for c in result.stacked(fit, "posterior", str(name)).reshape(chains * draws, -1).T[:1000]
+    ]
     return float(np.mean([ess(column.astype(float), chains) for column in columns[:1000]])) / (chains * draws)
 
 
-def score(fit: xr.DataTree, model: Any, data: Any, max_refits: int, executor: Any, run: Run) -> tuple[Scores, list[str]]:
+def score(
+    fit: xr.DataTree, model: Any, data: Any, max_refits: int, executor: Any, run: Run
+) -> tuple[Scores, list[str]]:
     """Leave-one-out scores by the best means at hand: a closed form, importance sampling, or refits."""
     record, lam, estimator = result.record_of(fit), result.lam_of(fit), fit.attrs["estimator"]
     need_pointwise(record.no_pointwise, record.n, "Leave-one-out")
     if "leave_one_out" in fit.children:
         return Scores.exact(fit["leave_one_out"]["elpd"].values, fit["leave_one_out"]["lppd"].values), []
     if estimator == "variational":
-        raise Unsupported("A variational fit is not the posterior that leave-one-out reweights. Score it on test_data in ic.compare.")
+        raise Unsupported(
+            "A variational fit is not the posterior that leave-one-out reweights. Score it on test_data in ic.compare."
+        )
     problem = None
     if model is not None or estimator == "mdl" or "pointwise" not in fit.children:
         try:
@@ -121,7 +143,11 @@ def score(fit: xr.DataTree, model: Any, data: Any, max_refits: int, executor: An
         except TypeError:
             if model is not None:
                 raise
-            cause = "MDL is scored by refits" if estimator == "mdl" else "The pointwise values are not stored on this fit"
+            cause = (
+                "MDL is scored by refits"
+                if estimator == "mdl"
+                else "The pointwise values are not stored on this fit"
+            )
             raise TypeError(f"{cause}, so the model is needed: ic.loo(fit, model).") from None
         if (exact := problem.leave_one_out(lam, estimator)) is not None:
             return Scores.exact(*exact), []
@@ -140,12 +166,18 @@ def score(fit: xr.DataTree, model: Any, data: Any, max_refits: int, executor: An
 
     chains, draws = result.sample_shape(fit)
     if chains * draws < 25:
-        raise ValueError(f"Leave-one-out by importance sampling needs at least 25 draws, and the fit has {chains * draws}.")
+        raise ValueError(
+            f"Leave-one-out by importance sampling needs at least 25 draws, and the fit has {chains * draws}."
+        )
     powers = (result.weights_of(fit) if problem is None else problem.point_weights) / lam
     scores = importance_scores(pointwise, powers, chains, chains * draws, _relative_efficiency(fit))
     if problem is not None and 0 < scores.doubtful.size <= max_refits:
-        start = {"unconstrained": fit["unconstrained"].to_dataset()} if "unconstrained" in fit.children else None
-        return scores, refit(scores, problem, lam, "gibbs", list(scores.doubtful[:, None]), run, start, executor)
+        start = (
+            {"unconstrained": fit["unconstrained"].to_dataset()} if "unconstrained" in fit.children else None
+        )
+        return scores, refit(
+            scores, problem, lam, "gibbs", list(scores.doubtful[:, None]), run, start, executor
+        )
     return scores, []
 
 
@@ -153,7 +185,11 @@ def elpd_data(scores: Scores, like: xr.DataArray | None = None) -> ELPDData:
     """ArviZ's result object; the pointwise values take the dims of `like`."""
 
     def labelled(values: np.ndarray, name: str) -> xr.DataArray:
-        array = xr.DataArray(values, {"observation": np.arange(values.size)}) if like is None else like.copy(data=values.reshape(like.shape))
+        array = (
+            xr.DataArray(values, {"observation": np.arange(values.size)})
+            if like is None
+            else like.copy(data=values.reshape(like.shape))
+        )
         return array.rename(name)
 
     with np.errstate(invalid="ignore"):
@@ -172,7 +208,13 @@ def elpd_data(scores: Scores, like: xr.DataArray | None = None) -> ELPDData:
 
 
 def loo(
-    fit: xr.DataTree, model: Any = None, *, data: Any = None, max_refits: int = 20, executor: Any = None, **options: Any
+    fit: xr.DataTree,
+    model: Any = None,
+    *,
+    data: Any = None,
+    max_refits: int = 20,
+    executor: Any = None,
+    **options: Any,
 ) -> ELPDData:
     """The leave-one-out log score of a fit, right at any λ.
 
@@ -202,7 +244,9 @@ def loo(
         As from ``az.loo(pointwise=True)``, so ``az.compare`` takes it. Pareto k is 0 where no weights were used.
     """
     run = Run.of(**{"random_seed": 0, **options})
-    scores, doubts = score(result.check(fit), model, data, checks.count(max_refits, "max_refits", least=0), executor, run)
+    scores, doubts = score(
+        result.check(fit), model, data, checks.count(max_refits, "max_refits", least=0), executor, run
+    )
     if scores.doubtful.size:
         doubts.append(
             f"Pareto k is above {scores.good_k:.2f} for {scores.doubtful.size} observation(s), so their scores are "

@@ -24,7 +24,9 @@ def _gibbs_fit(fit: xr.DataTree, what: str, var_names: Any) -> dict[str, xr.Data
     return {"posterior": posterior[result.variable_names(posterior, var_names)]}
 
 
-def psense(fit: xr.DataTree, model: Any = None, *, var_names: Any = None, data: Any = None, **options: Any) -> pd.DataFrame:
+def psense(
+    fit: xr.DataTree, model: Any = None, *, var_names: Any = None, data: Any = None, **options: Any
+) -> pd.DataFrame:
     """ArviZ's power-scaling sensitivity table (Kallioinen and others 2024), right at any λ.
 
     The likelihood that is scaled is the tempered one, and Potentials count where they were declared to belong.
@@ -55,17 +57,24 @@ def psense(fit: xr.DataTree, model: Any = None, *, var_names: Any = None, data: 
 def _log_density_of_draws(draws: np.ndarray, at: np.ndarray) -> np.ndarray:
     """A sample's log density by spacings: the slope of its normal scores, on a scale that tames heavy tails."""
     ordered = np.sort(draws[np.isfinite(draws)])
-    centre, scale = ordered[ordered.size // 2], np.ptp(ordered[[ordered.size // 20, -1 - ordered.size // 20]]) + 1e-300
+    centre, scale = (
+        ordered[ordered.size // 2],
+        np.ptp(ordered[[ordered.size // 20, -1 - ordered.size // 20]]) + 1e-300,
+    )
     # Knots are even in the normal score, so the tails get as many as the middle.
     reach = stats.norm.isf(5 / ordered.size)
     scores = np.linspace(-reach, reach, int(1.2 * ordered.size ** (1 / 3)))
-    knots, first = np.unique(np.arcsinh((np.quantile(ordered, stats.norm.cdf(scores)) - centre) / scale), return_index=True)
+    knots, first = np.unique(
+        np.arcsinh((np.quantile(ordered, stats.norm.cdf(scores)) - centre) / scale), return_index=True
+    )
     if knots.size < 2:
         return np.full(at.shape, np.nan)
     u, scores = np.arcsinh((at - centre) / scale), scores[first]
     piece = np.clip(np.searchsorted(knots, u) - 1, 0, knots.size - 2)
     slope = (np.diff(scores) / np.diff(knots))[piece]
-    return stats.norm.logpdf(scores[piece] + slope * (u - knots[piece])) + np.log(slope / (scale * np.cosh(u)))
+    return stats.norm.logpdf(scores[piece] + slope * (u - knots[piece])) + np.log(
+        slope / (scale * np.cosh(u))
+    )
 
 
 def _gain(draws: np.ndarray, prior: Law | np.ndarray, chains: int) -> tuple[float, float]:
@@ -74,10 +83,25 @@ def _gain(draws: np.ndarray, prior: Law | np.ndarray, chains: int) -> tuple[floa
     discrete = prior.discrete if isinstance(prior, Law) else draws.dtype.kind != "f" or values.size == 1
     own = np.log(counts / draws.size) if discrete else _log_density_of_draws(draws, values)
     if isinstance(prior, Law):
-        grid = values if discrete or prior.shape[0] == 1 else values[np.unique(np.linspace(0, values.size - 1, 200).astype(int))]
-        first, second = (np.interp(values, grid, Mixture(prior[half::2] if prior.shape[0] > 1 else prior).log_density(grid)) for half in (0, 1))
+        grid = (
+            values
+            if discrete or prior.shape[0] == 1
+            else values[np.unique(np.linspace(0, values.size - 1, 200).astype(int))]
+        )
+        first, second = (
+            np.interp(
+                values, grid, Mixture(prior[half::2] if prior.shape[0] > 1 else prior).log_density(grid)
+            )
+            for half in (0, 1)
+        )
     elif discrete:
-        first, second = (log(np.diff(np.searchsorted(np.sort(prior[half::2]), [values - 0.5, values + 0.5]), axis=0)[0] / prior[half::2].size) for half in (0, 1))
+        first, second = (
+            log(
+                np.diff(np.searchsorted(np.sort(prior[half::2]), [values - 0.5, values + 0.5]), axis=0)[0]
+                / prior[half::2].size
+            )
+            for half in (0, 1)
+        )
     else:
         first, second = (_log_density_of_draws(prior[half::2], values) for half in (0, 1))
     series = (own - np.logaddexp(first, second) + np.log(2))[inverse]
@@ -85,14 +109,22 @@ def _gain(draws: np.ndarray, prior: Law | np.ndarray, chains: int) -> tuple[floa
     flattery = (values.size - 1 if discrete else 1.2 * draws.size ** (1 / 3)) / (2 * draws.size)
     if not np.isfinite(series).all():
         return np.nan, np.nan
-    from_prior = abs(np.nan_to_num((first - second)[inverse].mean(), nan=np.inf, posinf=np.inf, neginf=np.inf)) / 2
+    from_prior = (
+        abs(np.nan_to_num((first - second)[inverse].mean(), nan=np.inf, posinf=np.inf, neginf=np.inf)) / 2
+    )
     if not isinstance(prior, Law) and not discrete:
         # Beyond the prior's draws its density is extrapolated.
-        from_prior += np.mean((draws < np.nanmin(prior)) | (draws > np.nanmax(prior))) * abs(series.mean()) + 0.01
-    return max(series.mean() - flattery, 0.0), float(np.linalg.norm([mcse(series, chains), from_prior, 2 * flattery]))
+        from_prior += (
+            np.mean((draws < np.nanmin(prior)) | (draws > np.nanmax(prior))) * abs(series.mean()) + 0.01
+        )
+    return max(series.mean() - flattery, 0.0), float(
+        np.linalg.norm([mcse(series, chains), from_prior, 2 * flattery])
+    )
 
 
-def information_gain(fit: xr.DataTree, model: Any = None, *, var_names: Any = None, data: Any = None, random_seed: Any = 0) -> pd.DataFrame:
+def information_gain(
+    fit: xr.DataTree, model: Any = None, *, var_names: Any = None, data: Any = None, random_seed: Any = 0
+) -> pd.DataFrame:
     """KL(posterior ‖ prior) of each variable on its own, in nats.
 
     These are marginals, so each is at most the fit's KL, and they need not add up to it. The posterior's density
@@ -119,12 +151,18 @@ def information_gain(fit: xr.DataTree, model: Any = None, *, var_names: Any = No
     if np.prod(result.sample_shape(fit)) < 100:
         raise ValueError("Information gain needs a fit with at least 100 draws.")
     problem, rows = problem_of(fit, model, data), {}
-    names = [str(name) for name in groups["posterior"].data_vars if var_names is not None or name not in problem.derived]
+    names = [
+        str(name)
+        for name in groups["posterior"].data_vars
+        if var_names is not None or name not in problem.derived
+    ]
     for name, prior in problem.prior_marginals(names, Run.of(random_seed, progressbar=False)):
         for label, index, draws in result.elements(groups, name):
             place = (slice(None), *(i % length for i, length in zip(index, prior.shape[1:], strict=True)))
             rows[label] = _gain(draws, prior[place], chains)
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["kl", "mcse"])
     if unknown := list(table.index[~np.isfinite(table["mcse"])]):
-        result.warn([f"The posterior of {unknown} lies where the prior has too few draws to tell its density."])
+        result.warn(
+            [f"The posterior of {unknown} lies where the prior has too few draws to tell its density."]
+        )
     return table

@@ -48,11 +48,18 @@ def summary(fit: xr.DataTree | Mapping[Any, xr.DataTree], *, units: str = "nats"
     if "lam" in group.dims:
         return table(fit, units).drop(columns="estimator").set_index("lam")
     rows = {
-        name: (float(group[name]) * unit(units), float(group[f"{name}_mcse"]) * unit(units), group[name].attrs["kind"])
+        name: (
+            float(group[name]) * unit(units),
+            float(group[f"{name}_mcse"]) * unit(units),
+            group[name].attrs["kind"],
+        )
         for name in result.QUANTITIES
     }
     if "variational" in fit.children:
-        rows["gap"] = (*(float(fit["variational"][name]) * unit(units) for name in ("gap", "gap_mcse")), result.MONTE_CARLO)
+        rows["gap"] = (
+            *(float(fit["variational"][name]) * unit(units) for name in ("gap", "gap_mcse")),
+            result.MONTE_CARLO,
+        )
     for name in ("rho_divergence", "rho_spread"):
         if "information" in fit.children and name in fit["information"]:
             rows[name] = (*mean_divergence(fit, name), result.MONTE_CARLO)

@@ -45,7 +45,9 @@ __all__ = [
 ]
 
 
-def _setting(model: Any, truth: Any, n: int, lam: float, estimator: str, *, gap: float | None = None, **options: Any) -> tuple[Geometry, float, str]:
+def _setting(
+    model: Any, truth: Any, n: int, lam: float, estimator: str, *, gap: float | None = None, **options: Any
+) -> tuple[Geometry, float, str]:
     """The geometry, the resolvability as it enters a bound, and why no bound holds, if none does."""
     geometry = Geometry(model, truth, n, **options)
     r, error, obstacle = geometry.resolvability(checks.lam(lam), estimator)
@@ -61,7 +63,9 @@ def _covered(*arguments: Any, **options: Any) -> tuple[Geometry, float]:
     return geometry, r
 
 
-def resolvability(model: Any, truth: Any, *, n: int, lam: float = 1.0, estimator: str = "gibbs", **options: Any) -> float:
+def resolvability(
+    model: Any, truth: Any, *, n: int, lam: float = 1.0, estimator: str = "gibbs", **options: Any
+) -> float:
     """r_λ, the least of E_W KL(q‖p_θ) + λ·KL(W‖π)/n over the posteriors that the estimator can return.
 
     Parameters
@@ -82,7 +86,16 @@ def resolvability(model: Any, truth: Any, *, n: int, lam: float = 1.0, estimator
     return value
 
 
-def risk(model: Any, truth: Any, *, n: int, lam: float = 1.0, estimator: str = "gibbs", rho: float = 0.5, **options: Any) -> pd.DataFrame:
+def risk(
+    model: Any,
+    truth: Any,
+    *,
+    n: int,
+    lam: float = 1.0,
+    estimator: str = "gibbs",
+    rho: float = 0.5,
+    **options: Any,
+) -> pd.DataFrame:
     """Every bound on the risk, with the tightest marked and a reason for each that does not apply.
 
     The arguments are those of `resolvability`, and `rho` lies strictly between 0 and 1.
@@ -95,7 +108,11 @@ def risk(model: Any, truth: Any, *, n: int, lam: float = 1.0, estimator: str = "
     """
     rho = checks.fraction(rho, "rho")
     geometry, r, obstacle = _setting(model, truth, n, lam, estimator, **options)
-    rows = dict.fromkeys(inequalities.BOUNDS, (np.nan, obstacle)) if obstacle else inequalities.every_bound(geometry, r, lam, rho)
+    rows = (
+        dict.fromkeys(inequalities.BOUNDS, (np.nan, obstacle))
+        if obstacle
+        else inequalities.every_bound(geometry, r, lam, rho)
+    )
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["bound", "reason"])
     table.insert(1, "applies", table["reason"] == "")
     table.insert(2, "tightest", table["bound"].round(12).rank(method="first") == 1)
@@ -103,12 +120,25 @@ def risk(model: Any, truth: Any, *, n: int, lam: float = 1.0, estimator: str = "
     return table
 
 
-def master(model: Any, truth: Any, *, n: int, lam: float, gamma: float, alpha: float = 1.0, estimator: str = "gibbs", rho: float = 0.5, **options: Any) -> float:
+def master(
+    model: Any,
+    truth: Any,
+    *,
+    n: int,
+    lam: float,
+    gamma: float,
+    alpha: float = 1.0,
+    estimator: str = "gibbs",
+    rho: float = 0.5,
+    **options: Any,
+) -> float:
     """The master bound at one γ ≥ max(ρ, 1/λ) and 0 < α ≤ 1, with its middle term replaced by a `floor`."""
     if checks.positive(alpha, "alpha") > 1:
         raise ValueError("alpha must be at most 1: above it the bound only grows, and may be infinite.")
     geometry, r = _covered(model, truth, n, lam, estimator, **options)
-    return inequalities.master_at(geometry, r, lam, checks.fraction(rho, "rho"), checks.positive(gamma, "gamma"), alpha)
+    return inequalities.master_at(
+        geometry, r, lam, checks.fraction(rho, "rho"), checks.positive(gamma, "gamma"), alpha
+    )
 
 
 def floor(model: Any, truth: Any, *, n: int, penalty: float, **options: Any) -> float:
@@ -118,17 +148,42 @@ def floor(model: Any, truth: Any, *, n: int, penalty: float, **options: Any) -> 
     return inequalities.floor(Geometry(model, truth, n, **options), penalty)
 
 
-def localised(model: Any, truth: Any, *, n: int, lam: float, alpha: float = 0.5, estimator: str = "gibbs", **options: Any) -> float:
+def localised(
+    model: Any,
+    truth: Any,
+    *,
+    n: int,
+    lam: float,
+    alpha: float = 0.5,
+    estimator: str = "gibbs",
+    **options: Any,
+) -> float:
     """The localised bound, at ρ = 1/λ. It counts only the prior's mass near the truth, which removes a factor ln n."""
-    return inequalities.localised(*_covered(model, truth, n, lam, estimator, **options), lam, 1 / lam, checks.fraction(alpha, "alpha"))
+    return inequalities.localised(
+        *_covered(model, truth, n, lam, estimator, **options), lam, 1 / lam, checks.fraction(alpha, "alpha")
+    )
 
 
-def prior_decay(model: Any, truth: Any, *, n: int, lam: float = 1.0, gamma: float | None = None, estimator: str = "gibbs", rho: float = 0.5, **options: Any) -> float:
+def prior_decay(
+    model: Any,
+    truth: Any,
+    *,
+    n: int,
+    lam: float = 1.0,
+    gamma: float | None = None,
+    estimator: str = "gibbs",
+    rho: float = 0.5,
+    **options: Any,
+) -> float:
     """The bound for λ ≤ 1, which needs Σ π^s to be finite for some s < 1. By default it is minimised over γ ≥ 1/λ."""
-    return inequalities.prior_decay(*_covered(model, truth, n, lam, estimator, **options), lam, checks.fraction(rho, "rho"), gamma)
+    return inequalities.prior_decay(
+        *_covered(model, truth, n, lam, estimator, **options), lam, checks.fraction(rho, "rho"), gamma
+    )
 
 
-def weak_convergence(model: Any, truth: Any, *, n: int, lam: float = 1.0, estimator: str = "gibbs", **options: Any) -> float:
+def weak_convergence(
+    model: Any, truth: Any, *, n: int, lam: float = 1.0, estimator: str = "gibbs", **options: Any
+) -> float:
     """For λ ≥ 1 and any one f with values in [−1, 1]: a bound on E |E_W E_θ f − the sample mean of f|."""
     geometry, r = _covered(model, truth, n, lam, estimator, **options)
     if lam < 1 or hasattr(geometry.truth.law, "divergence"):
@@ -149,7 +204,15 @@ def hellinger(divergence: Any, rho: float) -> tuple[Any, Any]:
 
 
 def information_posterior(
-    losses: Any, truth: Any, prior: Any, posterior: Any, counts: Any, *, delta: float = 0.05, alpha: float = 1.0, b: float = 1.0
+    losses: Any,
+    truth: Any,
+    prior: Any,
+    posterior: Any,
+    counts: Any,
+    *,
+    delta: float = 0.05,
+    alpha: float = 1.0,
+    b: float = 1.0,
 ) -> tuple[float, float]:
     """Both sides of the information posterior bound, for any loss g on a finite class and sample space.
 
@@ -171,16 +234,25 @@ def information_posterior(
     if g.ndim != 2:
         raise ValueError(f"losses must be members × outcomes, but its shape is {g.shape}.")
     q, counts = (checks.weights(v, g.shape[1:], name) for v, name in ((truth, "truth"), (counts, "counts")))
-    prior, posterior = (checks.weights(v, g.shape[:1], name) for v, name in ((prior, "prior"), (posterior, "posterior")))
+    prior, posterior = (
+        checks.weights(v, g.shape[:1], name) for v, name in ((prior, "prior"), (posterior, "posterior"))
+    )
     n, posterior = counts.sum(), posterior / posterior.sum()
-    plain, scaled = (logsumexp(np.where(q > 0, log(q) - factor * g, -np.inf), axis=1) for factor in (1.0, checks.real(b, "b")))
+    plain, scaled = (
+        logsumexp(np.where(q > 0, log(q) - factor * g, -np.inf), axis=1)
+        for factor in (1.0, checks.real(b, "b"))
+    )
     constant = 0.0 if alpha == b == 1 else logsumexp(log(prior) + n * (plain - alpha * scaled)) / n
     kl = (xlogy(posterior, posterior) - xlogy(posterior, prior)).sum()
-    total = times(posterior, times(counts, g).sum(axis=1)).sum() + kl - np.log(checks.fraction(delta, "delta"))
+    total = (
+        times(posterior, times(counts, g).sum(axis=1)).sum() + kl - np.log(checks.fraction(delta, "delta"))
+    )
     return float(-alpha * times(posterior, scaled).sum()), float(total / n + constant)
 
 
-def bounded_loss(mean_loss: float, kl: float, n: int, *, delta: float = 0.05, eta: float | None = None) -> float:
+def bounded_loss(
+    mean_loss: float, kl: float, n: int, *, delta: float = 0.05, eta: float | None = None
+) -> float:
     """A PAC-Bayes bound on the expected loss in [0, 1], which holds for all posteriors with probability 1 − δ.
 
     With `eta`, fixed in advance, it is Catoni's form. Without, it inverts the binary KL (Maurer 2004), which is as
@@ -192,7 +264,14 @@ def bounded_loss(mean_loss: float, kl: float, n: int, *, delta: float = 0.05, et
         return float(min(np.expm1(-checks.positive(eta, "eta") * e - budget) / np.expm1(-eta), 1.0))
 
     def excess(p: float) -> float:
-        return xlogy(e, e) - xlogy(e, p) + xlogy(1 - e, 1 - e) - xlogy(1 - e, 1 - p) - budget - np.log(2 * np.sqrt(n)) / n
+        return (
+            xlogy(e, e)
+            - xlogy(e, p)
+            + xlogy(1 - e, 1 - e)
+            - xlogy(1 - e, 1 - p)
+            - budget
+            - np.log(2 * np.sqrt(n)) / n
+        )
 
     return 1.0 if e > 1 - 1e-15 or excess(1 - 1e-15) <= 0 else brentq(excess, e, 1 - 1e-15, xtol=1e-14)
 

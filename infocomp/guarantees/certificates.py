@@ -61,25 +61,36 @@ def _mean_loss(fit: xr.DataTree, problem: Problem, loss: Any, low: float, high: 
     if callable(loss):
         values = checks.finite(loss(fit["posterior"].to_dataset()), "The loss")
         if values.shape[:2] != (chains, draws) or values[0, 0].size != problem.record.n:
-            raise ValueError(f"loss must return chains × draws × observations, {(chains, draws, problem.record.n)}, not {values.shape}.")
+            raise ValueError(
+                f"loss must return chains × draws × observations, {(chains, draws, problem.record.n)}, not {values.shape}."
+            )
         parts: Any = [values.reshape(chains * draws, -1)]
     else:
         function = LOSSES.get(checks.choice(loss, "loss", [*LOSSES, "log"]), np.negative)
         if loss != "log" and problem.record.measure != "mass":
             raise Unsupported(f"loss={loss!r} needs discrete observations.")
-        parts = (function(problem.pointwise(groups, rows)) for rows in blocks(problem.record.n, chains * draws, 1 << 23))
+        parts = (
+            function(problem.pointwise(groups, rows))
+            for rows in blocks(problem.record.n, chains * draws, 1 << 23)
+        )
     means = np.zeros(chains * draws)
     for part in parts:
         if part.min() < low - 1e-12 or part.max() > high + 1e-12:
-            raise ValueError(f"The loss runs from {part.min():.4g} to {part.max():.4g}, outside loss_range ({low:g}, {high:g}).")
+            raise ValueError(
+                f"The loss runs from {part.min():.4g} to {part.max():.4g}, outside loss_range ({low:g}, {high:g})."
+            )
         means += (part - low).sum(axis=1) / (high - low) / problem.record.n
     if weights is not None:
         return float(weights[weights > 0] @ means), 0.0
     # Draws can all miss a rare large loss, which their variance cannot show.
-    return float(means.mean()), 0.0 if means.size == 1 and fit.attrs["estimator"] == "mdl" else float(np.nan_to_num(mcse(means, chains)) + 2 / means.size)
+    return float(means.mean()), 0.0 if means.size == 1 and fit.attrs["estimator"] == "mdl" else float(
+        np.nan_to_num(mcse(means, chains)) + 2 / means.size
+    )
 
 
-def _ceiling(fit: xr.DataTree, problem: Problem, family: Any, max_density: Any, lipschitz: Any, support: Any) -> tuple[float, str]:
+def _ceiling(
+    fit: xr.DataTree, problem: Problem, family: Any, max_density: Any, lipschitz: Any, support: Any
+) -> tuple[float, str]:
     """U, a bound on the data's log-likelihood under the truth, and the assumption behind it."""
     x, n, found = problem.responses, problem.record.n, []
     if isinstance(family, FiniteModel):
@@ -90,14 +101,26 @@ def _ceiling(fit: xr.DataTree, problem: Problem, family: Any, max_density: Any, 
         name = f"family (a finite class, stats.{', stats.'.join(SOLVED_FAMILIES)}, or a maximised log-likelihood)"
         found.append((checks.real(family, name), "The truth's log-likelihood is at most the given maximum."))
     if max_density is not None:
-        found.append((n * np.log(checks.positive(max_density, "max_density")), f"The true density is at most {max_density:g}."))
+        found.append(
+            (
+                n * np.log(checks.positive(max_density, "max_density")),
+                f"The true density is at most {max_density:g}.",
+            )
+        )
     if lipschitz is not None:
-        low, high = checks.finite(getattr(problem.model, "support", (0, 1)) if support is None else support, "support")
+        low, high = checks.finite(
+            getattr(problem.model, "support", (0, 1)) if support is None else support, "support"
+        )
         if x.min() < low or x.max() > high:
             raise ValueError(f"The data lie outside support ({low:g}, {high:g}).")
-        slope, sizes = checks.real(lipschitz, "lipschitz") * (high - low) ** 2, np.unique(np.geomspace(1, 4 * n, 60).astype(int))
+        slope, sizes = (
+            checks.real(lipschitz, "lipschitz") * (high - low) ** 2,
+            np.unique(np.geomspace(1, 4 * n, 60).astype(int)),
+        )
         counts = [np.histogram(x, k, (low, high))[0] for k in sizes]
-        best = min(xlogy(c, c.size * c / n / (high - low)).sum() + n * np.log1p(slope / (2 * c.size)) for c in counts)
+        best = min(
+            xlogy(c, c.size * c / n / (high - low)).sum() + n * np.log1p(slope / (2 * c.size)) for c in counts
+        )
         found.append((best, f"The true density is {lipschitz:g}-Lipschitz on [{low:g}, {high:g}]."))
     if problem.record.measure == "mass":
         independent_of_rows = _has_no_rows(fit, problem)
@@ -169,17 +192,30 @@ def certify(
     """
     delta, problem = checks.fraction(delta, "delta"), problem_of(result.check(fit), model, data)
     _refuse(fit, problem)
-    n, table = problem.record.n, {name: float(v) for name, v in fit["complexity"].data_vars.items() if name != "reason"}
-    assumptions = ["The observations are independent and identically distributed, and the prior was fixed in advance."]
+    n, table = (
+        problem.record.n,
+        {name: float(v) for name, v in fit["complexity"].data_vars.items() if name != "reason"},
+    )
+    assumptions = [
+        "The observations are independent and identically distributed, and the prior was fixed in advance."
+    ]
     if fit["complexity"]["kl"].attrs["kind"] == result.APPROXIMATION:
-        table["kl"] += LAPLACE_ERROR * float(fit["posterior"]["pieces"].max()) if "pieces" in fit["posterior"] else 0.0
+        table["kl"] += (
+            LAPLACE_ERROR * float(fit["posterior"]["pieces"].max()) if "pieces" in fit["posterior"] else 0.0
+        )
         assumptions.append(f"Laplace's method errs by at most {LAPLACE_ERROR} nats a piece.")
     if loss is None:
         if problem.record.measure not in ("mass", "density"):
-            raise Unsupported("A divergence needs a likelihood. Certify the loss itself with loss= and loss_range=.")
+            raise Unsupported(
+                "A divergence needs a likelihood. Certify the loss itself with loss= and loss_range=."
+            )
         ceiling, assumption = _ceiling(fit, problem, family, max_density, lipschitz, support)
         assumptions.append(assumption)
-        mean, error, choices = table["loss"], table["loss_mcse"], [checks.fraction(value, "rho") for value in np.ravel(rho)]
+        mean, error, choices = (
+            table["loss"],
+            table["loss_mcse"],
+            [checks.fraction(value, "rho") for value in np.ravel(rho)],
+        )
     else:
         low, high = checks.finite(loss_range, "loss_range")
         if not low < high:
@@ -192,18 +228,49 @@ def certify(
         assumptions.append("The Monte Carlo errors are normal.")
     kl, upper = table["kl"] + margin * table["kl_mcse"], mean + margin * error
     if loss is None:
-        bound, chosen = min(((r * (ceiling + upper) + kl - np.log(each)) / (n * r * (1 - r)), r) for r in choices)
+        bound, chosen = min(
+            ((r * (ceiling + upper) + kl - np.log(each)) / (n * r * (1 - r)), r) for r in choices
+        )
         # D_ρ is at most 1/(ρ(1−ρ)), and a bound B on the log form implies this one on it.
         plain = -np.expm1(-chosen * (1 - chosen) * bound) / (chosen * (1 - chosen))
-        found = {"bound": bound, "quantity": "log-form ρ-divergence", "vacuous": not np.isfinite(bound), "rho": chosen, "rho_divergence": plain}
+        found = {
+            "bound": bound,
+            "quantity": "log-form ρ-divergence",
+            "vacuous": not np.isfinite(bound),
+            "rho": chosen,
+            "rho_divergence": plain,
+        }
     else:
-        scaled = min(bounded_loss(float(np.clip(upper, 0, 1)), kl, n, delta=each, eta=value) for value in choices)
-        found = {"bound": low + (high - low) * scaled, "quantity": "expected loss", "vacuous": scaled >= 1 - 1e-9, "sample_loss": low + (high - low) * mean}
-    return pd.Series({**found, "kl": table["kl"], "n": n, "delta": delta, "assumptions": " ".join(filter(None, assumptions))}, dtype=object)
+        scaled = min(
+            bounded_loss(float(np.clip(upper, 0, 1)), kl, n, delta=each, eta=value) for value in choices
+        )
+        found = {
+            "bound": low + (high - low) * scaled,
+            "quantity": "expected loss",
+            "vacuous": scaled >= 1 - 1e-9,
+            "sample_loss": low + (high - low) * mean,
+        }
+    return pd.Series(
+        {
+            **found,
+            "kl": table["kl"],
+            "n": n,
+            "delta": delta,
+            "assumptions": " ".join(filter(None, assumptions)),
+        },
+        dtype=object,
+    )
 
 
 def held_out_divergence(
-    fit: xr.DataTree, model: Any, test_data: Any, *, rho: float = 0.5, delta: float = 0.05, reference: Any = None, random_seed: Any = 0
+    fit: xr.DataTree,
+    model: Any,
+    test_data: Any,
+    *,
+    rho: float = 0.5,
+    delta: float = 0.05,
+    reference: Any = None,
+    random_seed: Any = 0,
 ) -> pd.Series:
     """How far the fit's predictive is from the unknown truth: an estimate of D_ρ, and a lower confidence bound.
 
@@ -229,13 +296,21 @@ def held_out_divergence(
     pandas.Series
         ``estimate``, its standard error ``se``, and ``lower_bound``.
     """
-    rho, delta, run = checks.fraction(rho, "rho"), checks.fraction(delta, "delta"), Run.of(random_seed, draws=1, chains=1)
+    rho, delta, run = (
+        checks.fraction(rho, "rho"),
+        checks.fraction(delta, "delta"),
+        Run.of(random_seed, draws=1, chains=1),
+    )
     p, y = model_of(result.check(fit), model).predictive(fit), checks.sample(test_data, None, "raise")[0]
     if getattr(p, "shape", True):
-        raise Unsupported("The held-out divergence needs independent observations with one distribution for all.")
+        raise Unsupported(
+            "The held-out divergence needs independent observations with one distribution for all."
+        )
     if reference is None:
         if "observed_data" not in fit.children:
-            raise Unsupported("The fit's data were too large to store, so pass a reference= that was fitted to them.")
+            raise Unsupported(
+                "The fit's data were too large to store, so pass a reference= that was fitted to them."
+            )
         x = result.flat_points(fit["observed_data"]).reshape(-1, *p.event_shape)
         if isinstance(model, Simplex):
             x = fit["mean"]["symbol"].values[x]
@@ -245,14 +320,38 @@ def held_out_divergence(
     if reference.discrete != p.discrete:
         raise ValueError("reference and the fit must both be densities or both be masses.")
     with np.errstate(invalid="ignore"):
-        at_test, at_drawn = (np.nan_to_num(p.log_density(v) - reference.log_density(v) if not p.discrete else p.logpmf(v) - reference.logpmf(v)) for v in (y, drawn))
+        at_test, at_drawn = (
+            np.nan_to_num(
+                p.log_density(v) - reference.log_density(v)
+                if not p.discrete
+                else p.logpmf(v) - reference.logpmf(v)
+            )
+            for v in (y, drawn)
+        )
     # For any h > 0, A_ρ ≤ (1−ρ)·E_q h^ρ + ρ·E_p h^(ρ−1). Several clippings of h share δ.
     clips, rows = np.log([1.2, 1.5, 2.0, 4.0, 10.0, 100.0]), []
     for clip in clips:
-        ours, theirs = (1 - rho) * np.exp(rho * at_test.clip(-clip, clip)), rho * np.exp((rho - 1) * at_drawn.clip(-clip, clip))
+        ours, theirs = (
+            (1 - rho) * np.exp(rho * at_test.clip(-clip, clip)),
+            rho * np.exp((rho - 1) * at_drawn.clip(-clip, clip)),
+        )
         ranges = np.array([2 * (1 - rho) * np.sinh(rho * clip), 2 * rho * np.sinh((1 - rho) * clip)])
         slack = np.sqrt((ranges**2 / [ours.size, theirs.size]).sum() * np.log(clips.size / delta) / 2)
-        rows.append((1 - ours.mean() - theirs.mean(), np.sqrt(ours.var() / ours.size + theirs.var() / theirs.size), slack))
+        rows.append(
+            (
+                1 - ours.mean() - theirs.mean(),
+                np.sqrt(ours.var() / ours.size + theirs.var() / theirs.size),
+                slack,
+            )
+        )
     value, se, slack = np.array(rows).T / (rho * (1 - rho))
     best = int(np.argmax(value - se))
-    return pd.Series({"estimate": max(value[best], 0.0), "se": se[best], "lower_bound": max((value - slack).max(), 0.0), "rho": rho, "delta": delta})
+    return pd.Series(
+        {
+            "estimate": max(value[best], 0.0),
+            "se": se[best],
+            "lower_bound": max((value - slack).max(), 0.0),
+            "rho": rho,
+            "delta": delta,
+        }
+    )

@@ -31,7 +31,9 @@ class Discretisation:
 
     def entropy(self, s: float, n: int) -> float:
         """H(s). Σ mass^s over a group's cells is largest when they are equal."""
-        terms = np.where(np.isfinite(self.log_mass), s * np.nan_to_num(self.log_mass) + (1 - s) * self.log_cells, -np.inf)
+        terms = np.where(
+            np.isfinite(self.log_mass), s * np.nan_to_num(self.log_mass) + (1 - s) * self.log_cells, -np.inf
+        )
         return float(logsumexp(terms) / n + np.log1p(self.epsilon))
 
 
@@ -58,7 +60,10 @@ def covers(model: Model, n: int) -> list[Discretisation]:
         return [Discretisation(log_prior, 0.0, cells(coder.m or n))]
     # Rounding a vector up to multiples of 1/m gives an envelope of mass at most 1 + k/m. The rounded sum
     # takes one of k values, the largest below m + k.
-    return [Discretisation(log_prior, e, cells(np.ceil(symbols / e) + symbols) + rows * np.log(symbols)) for e in np.geomspace(0.01 / n, 1, 30)]
+    return [
+        Discretisation(log_prior, e, cells(np.ceil(symbols / e) + symbols) + rows * np.log(symbols))
+        for e in np.geomspace(0.01 / n, 1, 30)
+    ]
 
 
 def upper_discretisation(family: Callable[..., Any], prior: dict[str, Any], **edges: Any) -> Discretisation:
@@ -84,13 +89,19 @@ def upper_discretisation(family: Callable[..., Any], prior: dict[str, Any], **ed
     checks.count(int(np.prod([9.0 * mass.size for mass in masses])), "boxes × 9^parameters", most=1_000_000)
     largest = 1.0
     for box in product(*(np.linspace(grid[:-1], grid[1:], 9).T for grid in grids.values())):
-        law = as_law(family(**{name: axis.ravel() for name, axis in zip(grids, np.meshgrid(*box), strict=True)}))
+        law = as_law(
+            family(**{name: axis.ravel() for name, axis in zip(grids, np.meshgrid(*box), strict=True)})
+        )
         if law.discrete:
             x = np.arange(law.ppf(1e-13).min(), law.ppf(1 - 1e-13).max() + 1)
             widths = np.ones(x.size)
         else:
             marks = np.unique(law.landmarks(True))
-            borders = np.interp(np.linspace(0, 1, 4001), np.linspace(0, 1, np.isfinite(marks).sum()), marks[np.isfinite(marks)])
+            borders = np.interp(
+                np.linspace(0, 1, 4001),
+                np.linspace(0, 1, np.isfinite(marks).sum()),
+                marks[np.isfinite(marks)],
+            )
             x, widths = (borders[1:] + borders[:-1]) / 2, np.diff(borders)
         densities = np.exp(law.log_density(x[:, None]))
         # Dividing by the members' own integrals cancels the error of the rule.

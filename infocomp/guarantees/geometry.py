@@ -26,7 +26,16 @@ SAFETY = 3.0
 
 
 class Geometry:
-    def __init__(self, model: Any, truth: Any, n: int, *, discretisation: Any = None, potentials: Any = None, random_seed: Any = 0) -> None:
+    def __init__(
+        self,
+        model: Any,
+        truth: Any,
+        n: int,
+        *,
+        discretisation: Any = None,
+        potentials: Any = None,
+        random_seed: Any = 0,
+    ) -> None:
         self.model, self.n = resolve(model, potentials), checks.count(n, "n")
         self.truth = truth if isinstance(truth, Truth) else Truth(truth)
         self.run = Run.of(random_seed, progressbar=False)
@@ -46,17 +55,24 @@ class Geometry:
         if rho not in self._divergences:
             model: Any = self.model
             if self.listed:
-                laws = model.laws(min(model.log_prior.size, 512) if isinstance(model, Countable) else model.log_prior.size)
+                laws = model.laws(
+                    min(model.log_prior.size, 512) if isinstance(model, Countable) else model.log_prior.size
+                )
                 self._divergences[rho] = divergence(self.truth.law, laws, rho, self.run.rng).log_form  # type: ignore[arg-type]
             else:
-                self._divergences[rho] = per_draw(self._prior_draws, self._expected.problem.model, self.truth.law, rho, self.run.rng)[1]  # type: ignore[arg-type]
+                self._divergences[rho] = per_draw(
+                    self._prior_draws, self._expected.problem.model, self.truth.law, rho, self.run.rng
+                )[1]  # type: ignore[arg-type]
         return self._divergences[rho]
 
     @cached_property
     def _prior_draws(self) -> Any:
         problem = self._expected.problem
         groups = problem.refit(1.0, np.zeros(problem.record.n), self.run)
-        return {"posterior": result.draws_group({"draw_index": np.arange(self.run.size)}, self.run.chains), **groups}
+        return {
+            "posterior": result.draws_group({"draw_index": np.arange(self.run.size)}, self.run.chains),
+            **groups,
+        }
 
     @cached_property
     def _expected(self) -> Expected:
@@ -70,34 +86,70 @@ class Geometry:
             log_prior = self.model.log_prior[: kl.size]  # type: ignore[attr-defined]
             if not np.isfinite(log_prior - kl).any():
                 return np.inf, 0.0, ""
-            return two_stage.RULES[estimator](lam, log_prior, -self.n * kl)[1].objective.value / self.n, 0.0, ""
-        problem, run = self._expected.problem, self.run if self.model.sampled else self.run.but(draws=1, chains=1)
-        estimate = problem.variational(lam, run, "fullrank") if estimator == "variational" else getattr(problem, estimator)(lam, run)
+            return (
+                two_stage.RULES[estimator](lam, log_prior, -self.n * kl)[1].objective.value / self.n,
+                0.0,
+                "",
+            )
+        problem, run = (
+            self._expected.problem,
+            self.run if self.model.sampled else self.run.but(draws=1, chains=1),
+        )
+        estimate = (
+            problem.variational(lam, run, "fullrank")
+            if estimator == "variational"
+            else getattr(problem, estimator)(lam, run)
+        )
         objective = estimate.complexity.objective
         obstacles = [problem.record.prior_uses_data, *estimate.complexity.reasons]
         if estimate.attrs.get("restricted"):
             obstacles.append(RESTRICTED)
         if estimate.attrs.get("guarantee") or (estimator == "mdl" and self.model.sampled):
-            obstacles.append(f"{estimate.method.split(',')[0]} is not a two-part code, so no bound covers it.")
-        return max((objective.value + self._expected.log_q) / self.n, 0.0), objective.mcse / self.n, " ".join(filter(None, obstacles))
+            obstacles.append(
+                f"{estimate.method.split(',')[0]} is not a two-part code, so no bound covers it."
+            )
+        return (
+            max((objective.value + self._expected.log_q) / self.n, 0.0),
+            objective.mcse / self.n,
+            " ".join(filter(None, obstacles)),
+        )
 
     def log_moment(self, rho: float, power: float) -> float:
         """An upper bound on ln E_π A_ρ^(power × n)."""
-        if not self.listed and (self.truth.law is None or isinstance(self.model, SequenceClass | DensityModel)):
-            raise Unsupported("The prior's mean affinity is computed only for lists and for parametric models without covariates.")
+        if not self.listed and (
+            self.truth.law is None or isinstance(self.model, SequenceClass | DensityModel)
+        ):
+            raise Unsupported(
+                "The prior's mean affinity is computed only for lists and for parametric models without covariates."
+            )
         terms = times(power * self.n * rho * (1 - rho), -self.divergences(rho))
         model: Any = self.model
         if self.listed:
             rest = model.log_tail(terms.size) if isinstance(model, Countable) else -np.inf
-            return float(np.logaddexp(logsumexp(np.where(np.isfinite(model.log_prior[: terms.size]), model.log_prior[: terms.size] + terms, -np.inf)), rest))
+            return float(
+                np.logaddexp(
+                    logsumexp(
+                        np.where(
+                            np.isfinite(model.log_prior[: terms.size]),
+                            model.log_prior[: terms.size] + terms,
+                            -np.inf,
+                        )
+                    ),
+                    rest,
+                )
+            )
         # The terms lie in [0, 1], so draws that have missed the truth altogether leave at most about 7/N unseen.
         values = np.exp(terms)
-        return float(np.log(min(values.mean() + SAFETY * values.std() / np.sqrt(values.size) + 7 / values.size, 1.0)))
+        return float(
+            np.log(min(values.mean() + SAFETY * values.std() / np.sqrt(values.size) + 7 / values.size, 1.0))
+        )
 
     def entropy(self, s: float) -> float:
         """H(s) for the best cover."""
         if not self.covers:
-            raise Unsupported("No upper discretisation of this class is known. Pass discretisation=, from bounds.upper_discretisation.")
+            raise Unsupported(
+                "No upper discretisation of this class is known. Pass discretisation=, from bounds.upper_discretisation."
+            )
         return min(cover.entropy(s, self.n) for cover in self.covers)
 
 

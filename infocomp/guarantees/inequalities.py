@@ -38,8 +38,12 @@ def floor(geometry: Geometry, penalty: float) -> float:
 def master_at(geometry: Geometry, r: float, lam: float, rho: float, gamma: float, alpha: float) -> float:
     if gamma < rho or lam * gamma < 1 - 1e-12:
         raise Unsupported("It needs γ ≥ ρ and λγ ≥ 1.")
-    middle = (gamma - rho) * floor(geometry, max(lam * gamma - 1, 0.0) / (gamma - rho)) if gamma > rho else 0.0
-    return (gamma * r - middle + (geometry.log_moment(rho, 1 - alpha) / geometry.n if alpha != 1 else 0.0)) / (alpha * rho * (1 - rho))
+    middle = (
+        (gamma - rho) * floor(geometry, max(lam * gamma - 1, 0.0) / (gamma - rho)) if gamma > rho else 0.0
+    )
+    return (
+        gamma * r - middle + (geometry.log_moment(rho, 1 - alpha) / geometry.n if alpha != 1 else 0.0)
+    ) / (alpha * rho * (1 - rho))
 
 
 def master(geometry: Geometry, r: float, lam: float, rho: float) -> float:
@@ -65,7 +69,13 @@ def prior_decay(geometry: Geometry, r: float, lam: float, rho: float, gamma: flo
         return master_at(geometry, r, lam, rho, gamma, 1.0)
     values = [master_at(geometry, r, lam, rho, 1 / lam, 1.0)]
     if np.isfinite(values[0]):
-        values.append(minimize_scalar(lambda u: master_at(geometry, r, lam, rho, np.exp(u) / lam, 1.0), bounds=(0, 8), method="bounded").fun)
+        values.append(
+            minimize_scalar(
+                lambda u: master_at(geometry, r, lam, rho, np.exp(u) / lam, 1.0),
+                bounds=(0, 8),
+                method="bounded",
+            ).fun
+        )
     return min(values)
 
 

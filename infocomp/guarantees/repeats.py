@@ -48,11 +48,16 @@ class Study:
     def __call__(self, task: tuple[np.random.SeedSequence, int]) -> np.ndarray:
         """Repeats × n × λ × estimator × FIELDS."""
         rng = np.random.default_rng(task[0])
-        return self._at_once(task[1], rng) if self.listed else np.array([self._one(rng) for _ in range(task[1])])
+        return (
+            self._at_once(task[1], rng) if self.listed else np.array([self._one(rng) for _ in range(task[1])])
+        )
 
     def _one(self, rng: np.random.Generator) -> np.ndarray:
         covariates, law, y = self.truth.sample(int(self.ns[-1]), rng)
-        out, run = np.empty((self.ns.size, self.lams.size, len(self.estimators), len(FIELDS))), self.run.but(rng=rng, progressbar=False)
+        out, run = (
+            np.empty((self.ns.size, self.lams.size, len(self.estimators), len(FIELDS))),
+            self.run.but(rng=rng, progressbar=False),
+        )
         log_q = law.log_steps(y) if isinstance(law, MarkovSource) else law.log_density(y)
         for i, n in enumerate(self.ns):
             rows, reference = rows_of(covariates, slice(n)), law[:n] if law.shape else law
@@ -63,16 +68,33 @@ class Study:
             else:
                 problem = (self.model if rows is None else self.model.with_covariates(rows)).given(y[:n])
             for (j, lam), (e, estimator) in product(enumerate(self.lams), enumerate(self.estimators)):
-                estimate = problem.variational(lam, run, "fullrank") if estimator == "variational" else getattr(problem, estimator)(lam, run)
+                estimate = (
+                    problem.variational(lam, run, "fullrank")
+                    if estimator == "variational"
+                    else getattr(problem, estimator)(lam, run)
+                )
                 if estimate.complexity.reasons:
-                    raise ValueError(f"The fit at n = {n}, λ = {lam:g} is not reliable. {' '.join(estimate.complexity.reasons)}")
+                    raise ValueError(
+                        f"The fit at n = {n}, λ = {lam:g} is not reliable. {' '.join(estimate.complexity.reasons)}"
+                    )
                 if self.model.sampled:
                     members = fitted_law(problem, estimate.groups, n)
                     risks = per_batch(members, np.arange(members.shape[0]), reference, self.rho, rng)[:2]
                 else:
                     risks = per_draw(estimate.groups, problem.model, reference, self.rho, rng)[:2]
-                size = next((result.stacked(estimate.groups, "posterior", name).mean() for name in _SIZES if name in estimate.groups["posterior"]), np.nan)
-                out[i, j, e] = *np.mean(risks, axis=1), (estimate.complexity.objective.value + log_q[:n].sum()) / n, size
+                size = next(
+                    (
+                        result.stacked(estimate.groups, "posterior", name).mean()
+                        for name in _SIZES
+                        if name in estimate.groups["posterior"]
+                    ),
+                    np.nan,
+                )
+                out[i, j, e] = (
+                    *np.mean(risks, axis=1),
+                    (estimate.complexity.objective.value + log_q[:n].sum()) / n,
+                    size,
+                )
         return out
 
     @cached_property
@@ -98,7 +120,11 @@ class Study:
             return None
         triangle, order = qr(table, mode="r", pivoting=True)
         rank = int((np.abs(np.diag(triangle)) > 1e-12 * abs(triangle[0, 0])).sum())
-        return (order[:rank], np.linalg.lstsq(table[:, order[:rank]], table, rcond=None)[0]) if 0 < rank < min(table.shape) / 4 else None
+        return (
+            (order[:rank], np.linalg.lstsq(table[:, order[:rank]], table, rcond=None)[0])
+            if 0 < rank < min(table.shape) / 4
+            else None
+        )
 
     def _log_likelihoods(self, x: np.ndarray) -> np.ndarray:
         """Of each member on each row of samples: repeats × members."""
@@ -106,16 +132,30 @@ class Study:
         flat = x.reshape(-1, *laws.event_shape)
         if laws.discrete and not laws.event_shape and np.ptp(x) < x.shape[1]:
             values, span = np.arange(x.min(), x.max() + 1), int(np.ptp(x)) + 1
-            counts = np.bincount((x - x.min() + span * np.arange(count)[:, None]).astype(int).ravel(), minlength=count * span).reshape(count, span)
+            counts = np.bincount(
+                (x - x.min() + span * np.arange(count)[:, None]).astype(int).ravel(), minlength=count * span
+            ).reshape(count, span)
             table = laws.log_density(values[:, None] * 1.0)
-            return np.where((counts > 0) @ np.isneginf(table), -np.inf, counts @ np.nan_to_num(table, neginf=0.0))
+            return np.where(
+                (counts > 0) @ np.isneginf(table), -np.inf, counts @ np.nan_to_num(table, neginf=0.0)
+            )
         if self._basis is not None:
             few, coefficients = self._basis
             # The span was found on typical points, so it is checked where it is most likely to fail.
-            extremes = laws.log_density(laws.batch_axes(np.stack([flat.min(axis=0), flat.max(axis=0), *flat[:6]]), 1))
+            extremes = laws.log_density(
+                laws.batch_axes(np.stack([flat.min(axis=0), flat.max(axis=0), *flat[:6]]), 1)
+            )
             if np.allclose(extremes[:, few] @ coefficients, extremes, rtol=1e-8, atol=1e-8):
                 return np.stack([laws[int(j)].log_density(x).sum(axis=1) for j in few], axis=1) @ coefficients
-        return np.array([sum(laws.log_density(laws.batch_axes(row[part], 1)).sum(axis=0) for part in blocks(len(row), laws.shape[0], 1 << 16)) for row in x])
+        return np.array(
+            [
+                sum(
+                    laws.log_density(laws.batch_axes(row[part], 1)).sum(axis=0)
+                    for part in blocks(len(row), laws.shape[0], 1 << 16)
+                )
+                for row in x
+            ]
+        )
 
     def _at_once(self, count: int, rng: np.random.Generator) -> np.ndarray:
         (_, log_prior, risks), truth = self.members, self.truth.law
@@ -137,7 +177,13 @@ class Study:
                         else:
                             weights = np.exp(np.maximum(joint - top[:, None], -700.0)) * (joint > -np.inf)
                             total = weights.sum(axis=1)
-                            risk = (weights @ risks if np.isfinite(risks).all() else times(weights[..., None], risks).sum(axis=1)) / total[:, None]
+                            risk = (
+                                weights @ risks
+                                if np.isfinite(risks).all()
+                                else times(weights[..., None], risks).sum(axis=1)
+                            ) / total[:, None]
                             log_z = top + np.log(total)
-                        out[:, i, j, e, :3] = np.where(np.isfinite(top)[:, None], np.c_[risk, (log_q - lam * log_z) / n], np.nan)
+                        out[:, i, j, e, :3] = np.where(
+                            np.isfinite(top)[:, None], np.c_[risk, (log_q - lam * log_z) / n], np.nan
+                        )
         return out

@@ -34,7 +34,9 @@ def _settings(study: Study, repeats: int) -> dict[str, Any]:
         probe = np.r_[model.log_prior.mean(), np.nan_to_num(study.members[2]).mean(axis=0)]
     else:
         problem = (model if covariates is None else model.with_covariates(covariates)).given(y)
-        probe = np.array([getattr(problem, study.estimators[0])(1.0, Run(1, chains=1)).complexity.objective.value])
+        probe = np.array(
+            [getattr(problem, study.estimators[0])(1.0, Run(1, chains=1)).complexity.objective.value]
+        )
     return {
         "model": [model.name, *(f"{value:.7g}" for value in probe)],
         "truth": [f"{value:.7g}" for value in (np.mean(y), np.std(y), np.mean(y[::3]))],
@@ -43,7 +45,13 @@ def _settings(study: Study, repeats: int) -> dict[str, Any]:
         "estimator": study.estimators,
         "repeats": repeats,
         "rho": study.rho,
-        "sampling": [study.run.draws, study.run.chains, study.run.tune, study.run.target_accept, study.run.sampler],
+        "sampling": [
+            study.run.draws,
+            study.run.chains,
+            study.run.tune,
+            study.run.target_accept,
+            study.run.sampler,
+        ],
     }
 
 
@@ -56,7 +64,14 @@ def _bounds(study: Study) -> np.ndarray:
             with suppress(Unsupported):
                 r, error, obstacle = geometry.resolvability(study.lams[j], study.estimators[e])
                 if not obstacle:
-                    out[i, j, e] = np.fmin.reduce([value for value, _ in every_bound(geometry, r + SAFETY * error, study.lams[j], study.rho).values()])
+                    out[i, j, e] = np.fmin.reduce(
+                        [
+                            value
+                            for value, _ in every_bound(
+                                geometry, r + SAFETY * error, study.lams[j], study.rho
+                            ).values()
+                        ]
+                    )
     return out
 
 
@@ -64,18 +79,32 @@ def _summarised(values: np.ndarray, study: Study) -> xr.Dataset:
     done = ~np.isnan(values[..., 0])
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)
-        means, errors = np.nanmean(values, axis=0), np.nanstd(values, axis=0, ddof=1) / np.sqrt(done.sum(axis=0))[..., None]
+        means, errors = (
+            np.nanmean(values, axis=0),
+            np.nanstd(values, axis=0, ddof=1) / np.sqrt(done.sum(axis=0))[..., None],
+        )
         # The slope of ln risk on ln n. Sizes share their samples, so its error is taken repeat by repeat.
         centred = np.log(study.ns) - np.log(study.ns).mean()
         lever = (centred / (centred @ centred))[:, None, None]
-        rate, shares = (lever * np.log(means[..., 0])).sum(axis=0), (lever * values[..., 0] / means[..., 0]).sum(axis=1)
+        rate, shares = (
+            (lever * np.log(means[..., 0])).sum(axis=0),
+            (lever * values[..., 0] / means[..., 0]).sum(axis=1),
+        )
         rate_error = np.nanstd(shares, axis=0, ddof=1) / np.sqrt(done.all(axis=1).sum(axis=0))
     variables: dict[str, Any] = {}
     for f, name in enumerate(FIELDS):
         if name != "size" or not np.isnan(means[..., f]).all():
             variables |= {name: (DIMS, means[..., f]), f"{name}_mcse": (DIMS, errors[..., f])}
-    variables |= {"failed": (DIMS, (~done).sum(axis=0)), "rate": (DIMS[1:], rate), "rate_mcse": (DIMS[1:], rate_error)}
-    return xr.Dataset(variables, dict(zip(DIMS, (study.ns, study.lams, study.estimators), strict=True)), {"rho": study.rho, "repeats": len(values)})
+    variables |= {
+        "failed": (DIMS, (~done).sum(axis=0)),
+        "rate": (DIMS[1:], rate),
+        "rate_mcse": (DIMS[1:], rate_error),
+    }
+    return xr.Dataset(
+        variables,
+        dict(zip(DIMS, (study.ns, study.lams, study.estimators), strict=True)),
+        {"rho": study.rho, "repeats": len(values)},
+    )
 
 
 def simulate(
@@ -127,22 +156,40 @@ def simulate(
         number of repeats that gave no result. ``rate`` is the slope of ln risk against ln n.
     """
     ns = np.unique([checks.count(value, "n", most=10**9) for value in np.ravel(np.array(n, dtype=object))])
-    estimators = [checks.choice(name, "estimator", ESTIMATORS) for name in ([estimator] if isinstance(estimator, str) else estimator)]
-    repeats, lams, rho = checks.count(repeats, "repeats", least=2, most=10**7), checks.lams(lam), checks.fraction(rho, "rho")
+    estimators = [
+        checks.choice(name, "estimator", ESTIMATORS)
+        for name in ([estimator] if isinstance(estimator, str) else estimator)
+    ]
+    repeats, lams, rho = (
+        checks.count(repeats, "repeats", least=2, most=10**7),
+        checks.lams(lam),
+        checks.fraction(rho, "rho"),
+    )
     if not ns.size or not estimators:
         raise ValueError("n and estimator each need at least one value.")
     run, resolved = Run.of(random_seed, **options), resolve(model, potentials)
     if resolved.holds_data and not resolved.sampled and not hasattr(resolved, "laws"):
         raise Unsupported(f"This {resolved.name} holds data of its own, for which a truth cannot stand in.")
     defaults = {"chains": 2, "draws": 200, "cores": 1} if resolved.sampled else {"chains": 1, "draws": 40}
-    study = Study(resolved, Truth(truth), ns, lams, estimators, rho, run.but(**{k: v for k, v in defaults.items() if options.get(k) is None}))
+    study = Study(
+        resolved,
+        Truth(truth),
+        ns,
+        lams,
+        estimators,
+        rho,
+        run.but(**{k: v for k, v in defaults.items() if options.get(k) is None}),
+    )
     entropy, store = int(run.rng.integers(2**63)), None
     if checkpoint is not None:
         store = Checkpoint(checkpoint, _settings(study, repeats), entropy, random_seed is not None)
         entropy = store.entropy
     step = 100 if study.listed else 1
     sizes = [min(step, repeats - i) for i in range(0, repeats, step)]
-    tasks, finished = list(zip(np.random.SeedSequence(entropy).spawn(len(sizes)), sizes, strict=True)), store.load() if store else {}
+    tasks, finished = (
+        list(zip(np.random.SeedSequence(entropy).spawn(len(sizes)), sizes, strict=True)),
+        store.load() if store else {},
+    )
     waiting, errors = [i for i in range(len(tasks)) if i not in finished], []
     try:
         for position, outcome in completed(study, [tasks[i] for i in waiting], executor, run, "Simulation"):
@@ -160,10 +207,15 @@ def simulate(
     if not finished:
         raise errors[0]
     shape = next(iter(finished.values())).shape[1:]
-    table = _summarised(np.concatenate([finished.get(i, np.full((size, *shape), np.nan)) for i, size in enumerate(sizes)]), study)
+    table = _summarised(
+        np.concatenate([finished.get(i, np.full((size, *shape), np.nan)) for i, size in enumerate(sizes)]),
+        study,
+    )
     table["bound"] = (DIMS, _bounds(study) if bound else np.full(shape[:-1], np.nan))
     if failed := int(table["failed"].max()):
         cause = repr(errors[0]) if errors else "every member had zero likelihood"
-        table.attrs["reason"] = f"{failed} of {repeats} repeats gave no result, and the risks leave them out. The first cause: {cause}"
+        table.attrs["reason"] = (
+            f"{failed} of {repeats} repeats gave no result, and the risks leave them out. The first cause: {cause}"
+        )
         result.warn([table.attrs["reason"]])
     return table

@@ -35,7 +35,9 @@ class Truth:
         self.function = truth if callable(truth) and not hasattr(truth, "rvs") else None
         self.law = None if self.function else as_law(truth, "truth")
         if self.law is not None and self.law.shape:
-            raise ValueError("truth must be one distribution. For a regression, pass a function of n and a generator.")
+            raise ValueError(
+                "truth must be one distribution. For a regression, pass a function of n and a generator."
+            )
 
     def rows(self, n: int, rng: np.random.Generator) -> tuple[Any, Law]:
         """The covariates, if any, and the law of the response."""
@@ -43,13 +45,19 @@ class Truth:
             return None, self.law
         covariates, law = self.function(n, rng)  # type: ignore[misc]
         if (law := as_law(law, "The truth's response")).shape not in ((), (n,)):
-            raise ValueError(f"The truth must give one distribution for each of {n} rows, but gave shape {law.shape}.")
+            raise ValueError(
+                f"The truth must give one distribution for each of {n} rows, but gave shape {law.shape}."
+            )
         return covariates, law
 
     def sample(self, n: int, rng: np.random.Generator) -> tuple[Any, Law, np.ndarray]:
         """`rows`, and n responses."""
         covariates, law = self.rows(n, rng)
-        return covariates, law, law.rvs(n, rng) if isinstance(law, MarkovSource) else law.draw(() if law.shape else (n,), rng)
+        return (
+            covariates,
+            law,
+            law.rvs(n, rng) if isinstance(law, MarkovSource) else law.draw(() if law.shape else (n,), rng),
+        )
 
 
 def rows_of(covariates: Any, index: Any) -> Any:
@@ -75,7 +83,9 @@ def _nodes(law: Law, count: int, even: bool, rng: np.random.Generator) -> tuple[
     column = (-1, *[1] * len(law.shape))
     if law.discrete:
         low, high = law.ppf(1e-12), law.ppf(1 - 1e-12)
-        x = low + np.arange(checks.count(int(np.max(high - low)) + 1, "The number of values of the truth", most=100_000)).reshape(column)
+        x = low + np.arange(
+            checks.count(int(np.max(high - low)) + 1, "The number of values of the truth", most=100_000)
+        ).reshape(column)
         weights = np.exp(law.log_density(x))
         return np.where(weights > 0, x, low), weights / weights.sum(axis=0)
     if even:
@@ -83,7 +93,9 @@ def _nodes(law: Law, count: int, even: bool, rng: np.random.Generator) -> tuple[
     # Gauss-Hermite nodes, carried to the law by its quantiles, are exact for a normal truth and a quadratic loss.
     z, weights = hermegauss(count)
     z, weights = z[np.abs(z) < 7.5], weights[np.abs(z) < 7.5]
-    return law.ppf(ndtr(z).reshape(column)), np.broadcast_to((weights / weights.sum()).reshape(column), (z.size, *law.shape))
+    return law.ppf(ndtr(z).reshape(column)), np.broadcast_to(
+        (weights / weights.sum()).reshape(column), (z.size, *law.shape)
+    )
 
 
 def _sequences(model: SequenceClass, source: Any, n: int) -> tuple[np.ndarray, np.ndarray, float]:
@@ -101,7 +113,11 @@ def _sequences(model: SequenceClass, source: Any, n: int) -> tuple[np.ndarray, n
     gram, total = steps.prod(axis=1), np.zeros(len(strings))
     weights = gram[:, None] * (np.arange(depth + 1) < n)
     for i in range(depth, n):
-        total, previous, gram = total + gram, gram, np.repeat(gram.reshape(k, -1).sum(axis=0), k) * steps[:, -1]
+        total, previous, gram = (
+            total + gram,
+            gram,
+            np.repeat(gram.reshape(k, -1).sum(axis=0), k) * steps[:, -1],
+        )
         if np.abs(gram - previous).max() < 1e-16:
             total += gram * (n - i - 1)
             break
@@ -129,13 +145,24 @@ def expected(model: Model, truth: Truth, n: int, rng: np.random.Generator) -> Ex
         return Expected(_sized(model, n).given(strings, weights), log_q)
     covariates, law = truth.rows(DESIGN_ROWS, rng)
     even = isinstance(model, DensityModel | Union)
-    x, weights = _nodes(law, 12 if covariates is not None else int(np.clip(8 * n, 50_000, 2_000_000)) if even else 120, even, rng)
+    x, weights = _nodes(
+        law,
+        12 if covariates is not None else int(np.clip(8 * n, 50_000, 2_000_000)) if even else 120,
+        even,
+        rng,
+    )
     log_q = n * times(weights, law.log_density(x)).sum(axis=0).mean()
     if covariates is not None:
-        x, weights = (np.broadcast_to(v.reshape(len(v), -1), (len(v), DESIGN_ROWS)).ravel() for v in (x, weights / DESIGN_ROWS))
+        x, weights = (
+            np.broadcast_to(v.reshape(len(v), -1), (len(v), DESIGN_ROWS)).ravel()
+            for v in (x, weights / DESIGN_ROWS)
+        )
         covariates = rows_of(covariates, np.arange(x.size) % DESIGN_ROWS)
     if model.sampled:
         from infocomp.sampling.new_data import named, with_data
 
         return Expected(with_data(model, named(model, covariates, x)).given(None, n * weights), float(log_q))  # type: ignore[arg-type]
-    return Expected(_sized(model if covariates is None else model.with_covariates(covariates), n).given(x, n * weights), float(log_q))
+    return Expected(
+        _sized(model if covariates is None else model.with_covariates(covariates), n).given(x, n * weights),
+        float(log_q),
+    )

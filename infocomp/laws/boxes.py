@@ -39,14 +39,22 @@ class Coordinate:
             t = (x - self.centre) / self.scale
         if self.kind == STUDENT:
             return (1 + np.sin(np.arctan(t / _WIDTH))) / 2
-        return t if self.kind == LINEAR else np.arcsinh(t) if self.kind == ASINH else 0.5 + np.arctan(np.arcsinh(t) / _REACH) / _ANGLE
+        return (
+            t
+            if self.kind == LINEAR
+            else np.arcsinh(t)
+            if self.kind == ASINH
+            else 0.5 + np.arctan(np.arcsinh(t) / _REACH) / _ANGLE
+        )
 
     def backward(self, t: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             if self.kind == STUDENT:
                 return self.centre + self.scale * _WIDTH * np.tan(np.arcsin(2 * t - 1))
             if self.kind == UNIT:
-                t = np.where(np.abs(t - 0.5) < 0.5, _REACH * np.tan(_ANGLE * (t - 0.5)), np.copysign(np.inf, t - 0.5))
+                t = np.where(
+                    np.abs(t - 0.5) < 0.5, _REACH * np.tan(_ANGLE * (t - 0.5)), np.copysign(np.inf, t - 0.5)
+                )
             return self.centre + self.scale * (t if self.kind == LINEAR else np.sinh(t))
 
     def log_slope(self, x: np.ndarray) -> np.ndarray:
@@ -58,11 +66,22 @@ class Coordinate:
         if self.kind == STUDENT:
             return -3 * np.log(np.hypot(1, z / _WIDTH)) - np.log(2 * _WIDTH * self.scale)
         slope = -np.log(np.hypot(1, z)) - np.log(self.scale)
-        return slope if self.kind == ASINH else slope - np.log(_ANGLE * (_REACH + np.arcsinh(z) ** 2 / _REACH))
+        return (
+            slope if self.kind == ASINH else slope - np.log(_ANGLE * (_REACH + np.arcsinh(z) ** 2 / _REACH))
+        )
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"afn", "contract", "arcp"})
-def _add(t: np.ndarray, left: np.ndarray, right: np.ndarray, theta: np.ndarray, height: np.ndarray, owner: np.ndarray, partial: bool, out: np.ndarray) -> None:
+def _add(
+    t: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    theta: np.ndarray,
+    height: np.ndarray,
+    owner: np.ndarray,
+    partial: bool,
+    out: np.ndarray,
+) -> None:
     """Add each piece's density, or its mass so far, at the points inside it. `t` is sorted by its first axis."""
     low, high = np.searchsorted(t[0], left[:, 0]), np.searchsorted(t[0], right[:, 0])
     for p in range(owner.size):
@@ -104,7 +123,10 @@ class Pieces:
 
     @classmethod
     def joined(cls, parts: list["Pieces"]) -> "Pieces":
-        return cls(parts[0].coordinates, *(np.concatenate([getattr(part, name) for part in parts]) for name in cls._COLUMNS))
+        return cls(
+            parts[0].coordinates,
+            *(np.concatenate([getattr(part, name) for part in parts]) for name in cls._COLUMNS),
+        )
 
     def group(self) -> xr.Dataset:
         """As a group of a fit."""
@@ -115,7 +137,10 @@ class Pieces:
 
     @classmethod
     def read(cls, group: Any) -> "Pieces":
-        coordinates = [tuple(Coordinate(int(kind), centre, scale) for kind, centre, scale in axes) for axes in group["coordinates"].values]
+        coordinates = [
+            tuple(Coordinate(int(kind), centre, scale) for kind, centre, scale in axes)
+            for axes in group["coordinates"].values
+        ]
         return cls(coordinates, *(group[name].values for name in cls._COLUMNS))
 
 
@@ -131,7 +156,11 @@ class Boxes(Law):
     def _parts(self) -> list[tuple[tuple[Coordinate, ...], Pieces, np.ndarray]]:
         """The pieces on each coordinate, with the factor that normalises each."""
         pieces = self.pieces
-        height = pieces.mass * np.exp(-log_normaliser(pieces.theta).sum(axis=1)) / (pieces.right - pieces.left).prod(axis=1)
+        height = (
+            pieces.mass
+            * np.exp(-log_normaliser(pieces.theta).sum(axis=1))
+            / (pieces.right - pieces.left).prod(axis=1)
+        )
         masks = ((pieces.coordinates[c], pieces.coordinate == c) for c in np.unique(pieces.coordinate))
         return [(axes, pieces[mask], height[mask]) for axes, mask in masks]
 
@@ -143,7 +172,9 @@ class Boxes(Law):
             t = np.array([axis.forward(column) for axis, column in zip(axes, x.T, strict=True)])
             if len(self._parts) == 1 or axes[0].kind != UNIT:
                 # A stated support includes its upper end.
-                t = np.where((t == pieces.right.max(axis=0)[:, None]) & self._closed, np.nextafter(t, -np.inf), t)
+                t = np.where(
+                    (t == pieces.right.max(axis=0)[:, None]) & self._closed, np.nextafter(t, -np.inf), t
+                )
             out = np.zeros((count, len(x) + cumulative))
             if cumulative:
                 np.add.at(out, (pieces.owner, np.searchsorted(t[0], pieces.right[:, 0])), pieces.mass)
@@ -154,7 +185,13 @@ class Boxes(Law):
             else:
                 slope = sum(axis.log_slope(column) for axis, column in zip(axes, x.T, strict=True))
                 out = log(out) + slope
-                total = out if total is None else np.logaddexp(total, out, out=np.maximum(total, out), where=(total > -np.inf) & (out > -np.inf))
+                total = (
+                    out
+                    if total is None
+                    else np.logaddexp(
+                        total, out, out=np.maximum(total, out), where=(total > -np.inf) & (out > -np.inf)
+                    )
+                )
         assert total is not None
         values = np.empty(total.shape[::-1])
         values[order] = np.where(np.isnan(x).any(axis=1), np.nan, total).T
@@ -171,16 +208,24 @@ class Boxes(Law):
         if self.shape and points[-1:] == self.shape != (1,):
             members = np.moveaxis(x, len(points) - 1, 0)
             return np.stack([self[i]._evaluate(one, cumulative) for i, one in enumerate(members)], axis=-1)
-        return self._table(x.reshape(-1, self.pieces.left.shape[1]), cumulative).reshape(points[:-1] + self.shape if self.shape else points)
+        return self._table(x.reshape(-1, self.pieces.left.shape[1]), cumulative).reshape(
+            points[:-1] + self.shape if self.shape else points
+        )
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         return self._evaluate(np.asarray(x, dtype=float), False)
 
     def cdf(self, x: Any) -> np.ndarray:
-        return super().cdf(x) if self.event_shape else np.minimum(self._evaluate(checks.floats(x, "x"), True), 1.0)[()]
+        return (
+            super().cdf(x)
+            if self.event_shape
+            else np.minimum(self._evaluate(checks.floats(x, "x"), True), 1.0)[()]
+        )
 
     def landmarks(self, fine: bool) -> np.ndarray:
-        edges = [axes[0].backward(np.unique(np.r_[pieces.left, pieces.right])) for axes, pieces, _ in self._parts]
+        edges = [
+            axes[0].backward(np.unique(np.r_[pieces.left, pieces.right])) for axes, pieces, _ in self._parts
+        ]
         return np.concatenate(edges)
 
     def support(self) -> tuple[Any, Any]:
@@ -191,19 +236,30 @@ class Boxes(Law):
         pieces = self.pieces[np.argsort(self.pieces.owner, kind="stable")]
         ends = np.cumsum(pieces.mass / np.bincount(pieces.owner, pieces.mass)[pieces.owner])
         owners = np.broadcast_to(np.arange(self.shape[0]) if self.shape else 0, size + self.shape).ravel()
-        used, index = np.unique(np.searchsorted(ends, owners + rng.random(owners.size)).clip(max=ends.size - 1), return_inverse=True)
+        used, index = np.unique(
+            np.searchsorted(ends, owners + rng.random(owners.size)).clip(max=ends.size - 1),
+            return_inverse=True,
+        )
         pieces, d = pieces[used], pieces.left.shape[1]
-        theta, index = np.pad(pieces.theta, ((0, 0), (0, 0), (1, 0))).reshape(len(used) * d, -1), (index[:, None] * d + np.arange(d)).ravel()
+        theta, index = (
+            np.pad(pieces.theta, ((0, 0), (0, 0), (1, 0))).reshape(len(used) * d, -1),
+            (index[:, None] * d + np.arange(d)).ravel(),
+        )
         ceiling = np.polynomial.legendre.legval(np.linspace(-1, 1, 257), theta.T).max(axis=1) + 0.1
         s, waiting = np.empty(index.size), np.arange(index.size)
         while waiting.size:
             s[waiting] = rng.uniform(-1, 1, waiting.size)
             value = np.polynomial.legendre.legval(s[waiting], theta[index[waiting]].T, tensor=False)
             waiting = waiting[value < ceiling[index[waiting]] - rng.exponential(size=waiting.size)]
-        x = (pieces.left.ravel()[index] + (s + 1) / 2 * (pieces.right - pieces.left).ravel()[index]).reshape(-1, d)
+        x = (pieces.left.ravel()[index] + (s + 1) / 2 * (pieces.right - pieces.left).ravel()[index]).reshape(
+            -1, d
+        )
         scales = pieces.coordinate[index[::d] // d]
         for c in np.unique(scales):
-            x[scales == c] = np.stack([axis.backward(t) for axis, t in zip(pieces.coordinates[c], x[scales == c].T, strict=True)], axis=1)
+            x[scales == c] = np.stack(
+                [axis.backward(t) for axis, t in zip(pieces.coordinates[c], x[scales == c].T, strict=True)],
+                axis=1,
+            )
         return np.nan_to_num(x).reshape(size + self.shape + self.event_shape)
 
     def __getitem__(self, index: Any) -> Any:
@@ -214,4 +270,6 @@ class Boxes(Law):
         bounds = np.searchsorted(self.pieces.owner[order], np.arange(self.shape[0] + 1))
         rows = [order[bounds[i] : bounds[i + 1]] for i in chosen.ravel()]
         owner = np.repeat(np.arange(len(rows)), [len(r) for r in rows])
-        return Boxes(replace(self.pieces[np.concatenate(rows)], owner=owner), len(rows) if chosen.ndim else None)
+        return Boxes(
+            replace(self.pieces[np.concatenate(rows)], owner=owner), len(rows) if chosen.ndim else None
+        )

@@ -25,7 +25,9 @@ class MarkovSource(Law):
     def __init__(self, transition: Any) -> None:
         table = np.exp(Table.of(transition).log_masses)
         if len(set(table.shape)) > 1:
-            raise ValueError(f"Every axis of transition must have the alphabet's length, but its shape is {table.shape}.")
+            raise ValueError(
+                f"Every axis of transition must have the alphabet's length, but its shape is {table.shape}."
+            )
         self.k, self.depth = table.shape[-1], table.ndim - 1
         # Rows are indexed by the context, with its most recent symbol as the leading digit.
         self.table = table.transpose(*reversed(range(self.depth)), -1).reshape(-1, self.k)
@@ -58,7 +60,10 @@ class MarkovSource(Law):
 
     def log_steps(self, x: np.ndarray) -> np.ndarray:
         """The log probability of each symbol of one sequence, given those before it."""
-        context = sum((np.roll(x, lag) * self.k ** (self.depth - lag) for lag in range(1, self.depth + 1)), np.zeros_like(x))
+        context = sum(
+            (np.roll(x, lag) * self.k ** (self.depth - lag) for lag in range(1, self.depth + 1)),
+            np.zeros_like(x),
+        )
         return np.where(np.arange(x.size) < self.uniform, -np.log(self.k), log(self.table[context, x]))
 
     def divergence(self, other: Law, rho: float) -> np.ndarray:
@@ -68,24 +73,42 @@ class MarkovSource(Law):
         length, depth = max(self.length, other.length), max(self.depth, other.depth, 1)
         q, many = self.deepened(depth), other.deepened(depth).reshape(-1, self.k**depth, self.k)
         starts = np.broadcast_to(other.uniform, other.shape).ravel()
-        parts = [_sequence_divergence(q, int(self.uniform), many[rows], starts[rows], length, rho) for rows in blocks(len(many), q.size)]
+        parts = [
+            _sequence_divergence(q, int(self.uniform), many[rows], starts[rows], length, rho)
+            for rows in blocks(len(many), q.size)
+        ]
         return np.concatenate(parts).reshape(other.shape) / length
 
 
-def _sequence_divergence(q: np.ndarray, q_start: int, p: np.ndarray, p_start: np.ndarray, length: int, rho: float) -> np.ndarray:
+def _sequence_divergence(
+    q: np.ndarray, q_start: int, p: np.ndarray, p_start: np.ndarray, length: int, rho: float
+) -> np.ndarray:
     """Step the measure q^(1−ρ) p^ρ over contexts. Once its shape has settled, every step adds the same amount."""
     k, total = q.shape[1], np.zeros(len(p))
     state = np.full(p.shape[:2], 1 / len(q))
     for i in range(length):
         if i <= max(q_start, p_start.max()):
-            ours, theirs = q if i >= q_start else np.full_like(q, 1 / k), np.where((i >= p_start)[:, None, None], p, 1 / k)
+            ours, theirs = (
+                q if i >= q_start else np.full_like(q, 1 / k),
+                np.where((i >= p_start)[:, None, None], p, 1 / k),
+            )
             step = np.broadcast_to(ours ** (1 - rho) * theirs**rho, p.shape)
-            rows = tables(log(theirs), log(ours), 1 - rho) if rho > 0.5 else tables(log(ours), log(theirs), rho)
+            rows = (
+                tables(log(theirs), log(ours), 1 - rho) if rho > 0.5 else tables(log(ours), log(theirs), rho)
+            )
         if 0 < rho < 1:
-            gain = -np.log1p(np.maximum((state * np.expm1(-rho * (1 - rho) * rows)).sum(axis=1), -1)) / (rho * (1 - rho))
+            gain = -np.log1p(np.maximum((state * np.expm1(-rho * (1 - rho) * rows)).sum(axis=1), -1)) / (
+                rho * (1 - rho)
+            )
         else:
             gain = times(state, rows).sum(axis=1)
-        moved = (state[..., None] * step).reshape(len(p), -1, k, k).sum(axis=2).swapaxes(1, 2).reshape(state.shape)
+        moved = (
+            (state[..., None] * step)
+            .reshape(len(p), -1, k, k)
+            .sum(axis=2)
+            .swapaxes(1, 2)
+            .reshape(state.shape)
+        )
         moved /= moved.sum(axis=1, keepdims=True) + 1e-300
         if i > max(q_start, p_start.max()) and np.abs(moved - state).max() < 1e-14:
             return total + gain * (length - i)

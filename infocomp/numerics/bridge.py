@@ -6,6 +6,8 @@ scored by a proposal that has seen it.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
@@ -18,7 +20,7 @@ from infocomp.numerics.warps import Funnel, Marginal
 type LogDensity = Callable[[np.ndarray], np.ndarray]
 
 # Above this many dimensions a dense covariance costs more than it gains.
-DENSE_LIMIT = 600
+DENSE_LIMIT = 1200
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,9 @@ class Bridge:
                 f"Pareto k {self.pareto_k:.2f}, error of ln Z {self.mcse:.2g})."
             ]
         if self.halves_apart > max(8 * self.mcse, 0.03):
-            return [f"The two halves of the draws give values of ln Z that are {self.halves_apart:.2g} nats apart."]
+            return [
+                f"The two halves of the draws give values of ln Z that are {self.halves_apart:.2g} nats apart."
+            ]
         return []
 
 
@@ -70,7 +74,9 @@ def solve(at_target: np.ndarray, at_proposal: np.ndarray, chains: int, proposal_
     ours, theirs = terms(log_z)
     if not (ours.mean() > 1e-100 and theirs.mean() > 1e-100):
         return Bridge(log_z, np.inf, 0.0)
-    variance = sum(t.var() / t.mean() ** 2 / size(t, c) for t, c in ((ours, chains), (theirs, proposal_chains)))
+    variance = sum(
+        t.var() / t.mean() ** 2 / size(t, c) for t, c in ((ours, chains), (theirs, proposal_chains))
+    )
     overlap = float(ours.mean() + theirs.mean())
     # Rare draws may be missing from a sample altogether, which its variance cannot show.
     floor = min(1.0, float(np.std(np.clip(at_target - log_z, -1, 1)))) / at_proposal.size
@@ -123,32 +129,48 @@ class Proposal:
         return replace(estimate, walls=bool(np.isneginf(at_fresh).any()))
 
 
-def _best_gaussian(x: np.ndarray, score: np.ndarray | None, check: np.ndarray) -> Gaussian:
-    n, d = x.shape
-    options = [Gaussian.fit(x, dense=n > d * d)]
+type Recipe = tuple[list[type[Marginal] | type[Funnel]], Callable[[np.ndarray, np.ndarray | None], Gaussian]]
+
+
+def _gaussian_fits(n: int, d: int) -> list[Callable[[np.ndarray, np.ndarray | None], Gaussian]]:
+    """Ways to fit n draws in d dimensions; the fewer the draws, the more it pays to shrink."""
+    fits: list[Any] = [lambda x, score: Gaussian.fit(x, dense=n > d * d)]
     if d <= DENSE_LIMIT:
-        options += [Gaussian.fit(x, score, shrink=s) for s in ([1e-6] if n > 20 * d else [1e-6, d / n, 5 * d / n])]
-    if n < 20 * d:
-        options.append(Gaussian.fit(x, score, dense=False))
-    return max(options, key=lambda option: np.nan_to_num(option.log_density(check).mean(), nan=-np.inf))
+        fits += [partial(Gaussian.fit, shrink=s) for s in ([1e-6] if n > 20 * d else [1e-6, 2 * d / n])]
+    return fits + [partial(Gaussian.fit, dense=False)] * (n < 20 * d)
 
 
-def warped_proposal(x: np.ndarray, score: np.ndarray | None, check: np.ndarray, value: np.ndarray) -> Proposal:
+def _search(
+    x: np.ndarray, score: np.ndarray | None, check: np.ndarray, value: np.ndarray
+) -> tuple[Proposal, Recipe]:
     """Add warps for as long as they help on the draws `check`, whose log density is `value`."""
-    best = Proposal(_best_gaussian(x, score, check))
-    warped_check, misses = check, 0
+    fits = _gaussian_fits(*x.shape)
+    options = [Proposal(fit(x, score)) for fit in fits]
+    misfits = [option.misfit(check, value) for option in options]
+    best, least, fit = options[int(np.argmin(misfits))], min(misfits), fits[int(np.argmin(misfits))]
+    misses = 0
     for kind in (Funnel, Marginal, Funnel, Funnel, Marginal):
-        if misses == 2 or (not best.warps and np.std(value - best.base.log_density(check)) < 0.7):
+        if misses == 2 or np.std(value - best.base.log_density(check)) < (0.8 if best.warps else 1.0):
             break
         warp = kind.fit(x, score)
-        z, _, slope = warp.forward(x, score)
-        z_check = warp.forward(warped_check, None)[0]
+        (z, _, slope), (z_check, log_det, _) = warp.forward(x, score), warp.forward(check, None)
         misses += 1
         if np.isfinite(z).all() and np.isfinite(z_check).all():
-            trial = Proposal(_best_gaussian(z, slope, z_check), (*best.warps, warp))
-            if trial.misfit(check, value) < best.misfit(check, value) - 0.03:
-                best, x, score, warped_check, misses = trial, z, slope, z_check, 0
-    return best
+            base = fit(z, slope)
+            if (misfit := Proposal(base).misfit(z_check, value - log_det)) < least - 0.05:
+                best, least, misses = Proposal(base, (*best.warps, warp)), misfit, 0
+                x, score, check, value = z, slope, z_check, value - log_det
+    return best, ([type(warp) for warp in best.warps], fit)
+
+
+def _follow(recipe: Recipe, x: np.ndarray, score: np.ndarray | None) -> Proposal:
+    """Fit the same kind of proposal to other draws."""
+    warps = []
+    for kind in recipe[0]:
+        z, _, slope = (warp := kind.fit(x, score)).forward(x, score)
+        if np.isfinite(z).all():
+            warps, x, score = [*warps, warp], z, slope
+    return Proposal(recipe[1](x, score), tuple(warps))
 
 
 def halves(size: int, chains: int) -> tuple[np.ndarray, np.ndarray]:
@@ -168,13 +190,18 @@ def bridge_sampling(
 ) -> Bridge:
     """Estimate ln ∫ exp(log_density) from its draws. `mixtures` are proposals already fitted to each half."""
     parts = halves(len(x), chains)
-    estimates = []
+    estimates, recipe = [], None
     with np.errstate(all="ignore"):
         for side, (train, test) in enumerate((parts, parts[::-1])):
-            options = [warped_proposal(x[train], None if score is None else score[train], x[test], value[test])]
+            slope, few = None if score is None else score[train], test[:: max(1, test.size // 400)]
+            if recipe is None:
+                proposal, recipe = _search(x[train], slope, x[few], value[few])
+            else:
+                proposal = _follow(recipe, x[train], slope)
             if mixtures:
-                options.append(Proposal(mixtures[side]))
-            proposal = min(options, key=lambda option: option.misfit(x[test], value[test]))
+                proposal = min(
+                    proposal, Proposal(mixtures[side]), key=lambda option: option.misfit(x[test], value[test])
+                )
             estimates.append(proposal.bridge(x[test], value[test], chains, log_density, rng))
     a, b = estimates
     return Bridge(

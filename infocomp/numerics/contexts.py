@@ -32,7 +32,16 @@ class Packing:
 
 
 @numba.njit(cache=True, nogil=True)
-def _pack(codes: np.ndarray, bounds: np.ndarray, skip: int, k: int, bits: int, word: np.ndarray, shift: np.ndarray, out: np.ndarray) -> None:
+def _pack(
+    codes: np.ndarray,
+    bounds: np.ndarray,
+    skip: int,
+    k: int,
+    bits: int,
+    word: np.ndarray,
+    shift: np.ndarray,
+    out: np.ndarray,
+) -> None:
     depth = word.size - 1
     for w in range(len(out)):
         fields = np.flatnonzero(word[:depth] == w)
@@ -44,7 +53,9 @@ def _pack(codes: np.ndarray, bounds: np.ndarray, skip: int, k: int, bits: int, w
             for i in range(bounds[s], bounds[s + 1]):
                 if fields.size and i - fields[0] > bounds[s]:
                     # Every field moves one step further back, and the oldest drops out.
-                    history = (history >> bits >> shift[fields[-1]] << shift[fields[-1]]) | np.int64(codes[i - fields[0] - 1]) << shift[fields[0]]
+                    history = (history >> bits >> shift[fields[-1]] << shift[fields[-1]]) | np.int64(
+                        codes[i - fields[0] - 1]
+                    ) << shift[fields[0]]
                 if i - bounds[s] >= skip:
                     out[w, at] = history | codes[i] if own else history
                     at += 1
@@ -53,7 +64,16 @@ def _pack(codes: np.ndarray, bounds: np.ndarray, skip: int, k: int, bits: int, w
 def grams(codes: np.ndarray, bounds: np.ndarray, skip: int, packing: Packing) -> np.ndarray:
     """Words × positions, leaving out the first `skip` positions of each sequence."""
     out = np.empty((packing.word[-1] + 1, np.maximum(np.diff(bounds) - skip, 0).sum()), dtype=np.int64)
-    _pack(np.require(codes, np.int32, ["C", "W"]), bounds.astype(np.int64), skip, packing.k, packing.bits, packing.word, packing.shift, out)
+    _pack(
+        np.require(codes, np.int32, ["C", "W"]),
+        bounds.astype(np.int64),
+        skip,
+        packing.k,
+        packing.bits,
+        packing.word,
+        packing.shift,
+        out,
+    )
     return out
 
 
@@ -67,8 +87,14 @@ def distinct(packed: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray
     if not packed.size:
         return packed, np.empty(0)
     starts = np.flatnonzero(np.r_[True, (packed[:, 1:] != packed[:, :-1]).any(axis=0)])
-    totals = np.diff(starts, append=packed.shape[1]).astype(float) if weights is None else np.add.reduceat(weights, starts)
-    return (packed[:, starts], totals) if totals.all() else (packed[:, starts[totals > 0]], totals[totals > 0])
+    totals = (
+        np.diff(starts, append=packed.shape[1]).astype(float)
+        if weights is None
+        else np.add.reduceat(weights, starts)
+    )
+    return (
+        (packed[:, starts], totals) if totals.all() else (packed[:, starts[totals > 0]], totals[totals > 0])
+    )
 
 
 @numba.njit(cache=True, nogil=True)
@@ -100,7 +126,12 @@ def weigh(
     """
     table = np.array([[lgamma(c + beta * n) - lgamma(c) for n in range(256)] for c in (a, k * a)])
     counts, held = np.zeros((depth + 1, k)), np.empty((depth + 1, k), dtype=np.int32)
-    sizes, children, at, total = np.zeros(depth + 1, dtype=np.int64), np.zeros(depth + 1), offsets.copy(), empty[0]
+    sizes, children, at, total = (
+        np.zeros(depth + 1, dtype=np.int64),
+        np.zeros(depth + 1),
+        offsets.copy(),
+        empty[0],
+    )
     for g in range(symbol.size):
         held[depth, sizes[depth]], counts[depth, symbol[g]] = symbol[g], weight[g]
         sizes[depth] += 1

@@ -41,15 +41,16 @@ class Gaussian:
             scale = np.sqrt(scale / steep)
         if not dense:
             return cls(mean, scale)
-        ridge = shrink * np.eye(len(mean))
         z = (x - mean) / scale
+        # The second term keeps the matrices positive in floating point, however large their entries.
+        ridge = np.diag(shrink + 1e-12 * z.var(axis=0))
         covariance = z.T @ z / len(x) + ridge
         if score is not None:
             g = (score - score.mean(axis=0)) * scale
-            half = matrix_power(g.T @ g / len(x) + ridge, 0.5)
-            inverse = np.linalg.inv(half)
-            covariance = inverse @ matrix_power(half @ covariance @ half, 0.5) @ inverse
-            mean = mean + scale * (covariance @ (score.mean(axis=0) * scale))
+            # The geometric mean of the draws' covariance and the inverse of the score's.
+            half = np.linalg.cholesky(g.T @ g / len(x) + ridge)
+            root = np.linalg.solve(half.T, matrix_power(half.T @ covariance @ half, 0.25))
+            return cls(mean + scale * (root @ (root.T @ (score.mean(axis=0) * scale))), scale[:, None] * root)
         return cls(mean, scale[:, None] * matrix_power(covariance, 0.5))
 
     @cached_property

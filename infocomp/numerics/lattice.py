@@ -73,7 +73,13 @@ class LatticePosterior:
             return repeats @ (tilted @ c / tilted.sum(axis=1)) - m
 
         reach = np.arcsinh(m * (powers.sum() + 60.0))
-        t = reach if excess(reach) >= 0 else -reach if excess(-reach) <= 0 else brentq(excess, -reach, reach, xtol=0.2 / (powers.sum() + powers.size))
+        t = (
+            reach
+            if excess(reach) >= 0
+            else -reach
+            if excess(-reach) <= 0
+            else brentq(excess, -reach, reach, xtol=0.2 / (powers.sum() + powers.size))
+        )
         tilted = logs - np.sinh(t) / m * c
         totals = logsumexp(tilted, axis=1)
         kinds = [_Window.of(0, np.exp(row - total), m) for row, total in zip(tilted, totals, strict=True)]
@@ -81,14 +87,23 @@ class LatticePosterior:
         self._before = [_Window(0, np.ones(1))]
         for factor in self._factors:
             self._before.append(self._before[-1].plus(factor, m))
-        self.log_mean = float(np.log(self._before[-1].at(np.array(m))) + repeats @ totals + np.sinh(t) - log_size(powers.size, m))
+        self.log_mean = float(
+            np.log(self._before[-1].at(np.array(m)))
+            + repeats @ totals
+            + np.sinh(t)
+            - log_size(powers.size, m)
+        )
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The means of c/m and of ln(c/m); the second is 0 where c can be 0."""
         after, rows = _Window(0, np.ones(1)), []
         for factor, before in zip(self._factors[::-1], self._before[-2::-1], strict=True):
             mass = factor.values * before.plus(after, self.m).at(self.m - factor.index)
-            rows.append(np.array([factor.index / self.m, np.log(np.maximum(factor.index, 1) / self.m)]) @ mass / mass.sum())
+            rows.append(
+                np.array([factor.index / self.m, np.log(np.maximum(factor.index, 1) / self.m)])
+                @ mass
+                / mass.sum()
+            )
             after = after.plus(factor, self.m)
         return tuple(np.array(rows[::-1]).T)  # type: ignore[return-value]
 
@@ -99,7 +114,11 @@ class LatticePosterior:
             distinct, same = np.unique(left, return_inverse=True)
             factor = self._factors[a]
             ends = np.cumsum(factor.values * self._before[a].at(distinct[:, None] - factor.index), axis=1)
-            position = np.searchsorted((ends / ends[:, -1:] + np.arange(len(ends))[:, None]).ravel(), same + rng.random(size), side="right")
+            position = np.searchsorted(
+                (ends / ends[:, -1:] + np.arange(len(ends))[:, None]).ravel(),
+                same + rng.random(size),
+                side="right",
+            )
             out[:, a] = factor.start + position - same * ends.shape[1]
             left = left - out[:, a]
         return out

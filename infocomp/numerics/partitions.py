@@ -14,7 +14,9 @@ from infocomp.numerics.logspace import choose, log, logsumexp
 
 
 @numba.njit(cache=True, nogil=True)
-def _recursion(piece: np.ndarray, first: np.ndarray, start: np.ndarray, tilt: float, maximise: bool) -> tuple[np.ndarray, np.ndarray]:
+def _recursion(
+    piece: np.ndarray, first: np.ndarray, start: np.ndarray, tilt: float, maximise: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The total of everything that ends with a cut at each position, and the best cut before it (−1 for none)."""
     total, before = start.copy(), np.full(start.size, -1)
     for j in range(start.size):
@@ -30,7 +32,14 @@ def _recursion(piece: np.ndarray, first: np.ndarray, start: np.ndarray, tilt: fl
 
 
 @numba.njit(cache=True, nogil=True)
-def _walk_back(step: np.ndarray, first: np.ndarray, forward: np.ndarray, counts: np.ndarray, ends: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+def _walk_back(
+    step: np.ndarray,
+    first: np.ndarray,
+    forward: np.ndarray,
+    counts: np.ndarray,
+    ends: np.ndarray,
+    uniform: np.ndarray,
+) -> np.ndarray:
     out, at = np.empty((counts.sum(), 2), dtype=np.int64), 0
     for draw in range(counts.size):
         j = ends[draw]
@@ -81,8 +90,14 @@ class Scores:
             low, high = ranges.pop()
             (few, a), (many, b) = ((len(found[tilt][0]) - 1, found[tilt][1]) for tilt in (low, high))
             between = np.arange(few + 1, many)
-            ceiling = np.minimum(a - low * (between - few), b + high * (many - between)) + self.by_count[between]
-            if between.size and ceiling.max() > max(map(score, found)) + 1e-9 and (tilt := (a - b) / (many - few)) not in found:
+            ceiling = (
+                np.minimum(a - low * (between - few), b + high * (many - between)) + self.by_count[between]
+            )
+            if (
+                between.size
+                and ceiling.max() > max(map(score, found)) + 1e-9
+                and (tilt := (a - b) / (many - few)) not in found
+            ):
                 found[tilt] = self._best_at(tilt)
                 if few < len(found[tilt][0]) - 1 < many:
                     ranges += [(low, tilt), (tilt, high)]
@@ -110,7 +125,13 @@ class Scores:
         joint = log(np.array(forward)) + closing
         log_sum = logsumexp(joint)
         last = np.flatnonzero(logsumexp(joint, axis=1) > log_sum - 45)[-1] + 1
-        return Posterior(float(log_sum), step, self.first, np.array(forward[:last]), np.exp(np.minimum(closing[:last] - log_sum, 400)))
+        return Posterior(
+            float(log_sum),
+            step,
+            self.first,
+            np.array(forward[:last]),
+            np.exp(np.minimum(closing[:last] - log_sum, 400)),
+        )
 
 
 @dataclass(frozen=True)

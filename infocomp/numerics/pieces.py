@@ -34,12 +34,26 @@ def flat_score(n: float, width: float, concentration: float) -> float:
     """A flat piece's share of the log integral over Dirichlet masses, for a tempered count n."""
     a = concentration + n
     # Stirling's series is exact to rounding here, and three times as fast.
-    log_gamma = lgamma(a) if a < 30 else (a - 0.5) * np.log(a) - a + 0.9189385332046727 + (1 / 12 - (1 / 360 - 1 / (1260 * a * a)) / (a * a)) / a
+    log_gamma = (
+        lgamma(a)
+        if a < 30
+        else (a - 0.5) * np.log(a)
+        - a
+        + 0.9189385332046727
+        + (1 / 12 - (1 / 360 - 1 / (1260 * a * a)) / (a * a)) / a
+    )
     return log_gamma - n * np.log(width)
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
-def flat_scores(edges: np.ndarray, cumulative: np.ndarray, cut: np.ndarray, start: np.ndarray, concentration: float, tilt: float) -> tuple[np.ndarray, np.ndarray]:
+def flat_scores(
+    edges: np.ndarray,
+    cumulative: np.ndarray,
+    cut: np.ndarray,
+    start: np.ndarray,
+    concentration: float,
+    tilt: float,
+) -> tuple[np.ndarray, np.ndarray]:
     """piece[j, i], including the prior weight `cut[j]` of its right edge, and the first i scored for each j."""
     m = edges.size
     piece, first, best = np.empty((m, m)), np.zeros(m, dtype=np.int64), start.copy()
@@ -47,16 +61,31 @@ def flat_scores(edges: np.ndarray, cumulative: np.ndarray, cut: np.ndarray, star
     for j in range(1, m):
         first[j] = lowest
         for i in range(lowest, j):
-            piece[j, i] = flat_score(cumulative[j] - cumulative[i], edges[j] - edges[i], concentration) - constant + cut[j]
+            piece[j, i] = (
+                flat_score(cumulative[j] - cumulative[i], edges[j] - edges[i], concentration)
+                - constant
+                + cut[j]
+            )
             best[j] = max(best[j], best[i] + piece[j, i] + tilt)
-        while lowest < j and cumulative[lowest] < cumulative[j] and not best[lowest] + piece[j, lowest] + tilt > best[j] + cut[j] + min(tilt, 0) - MARGIN:
+        while (
+            lowest < j
+            and cumulative[lowest] < cumulative[j]
+            and not best[lowest] + piece[j, lowest] + tilt > best[j] + cut[j] + min(tilt, 0) - MARGIN
+        ):
             lowest += 1
     return piece, first
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def shaped_scores(
-    edges: np.ndarray, powers: np.ndarray, cut: np.ndarray, start: np.ndarray, concentration: float, tilt: float, sd: np.ndarray, log_prior: np.ndarray
+    edges: np.ndarray,
+    powers: np.ndarray,
+    cut: np.ndarray,
+    start: np.ndarray,
+    concentration: float,
+    tilt: float,
+    sd: np.ndarray,
+    log_prior: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The same for each degree, piece[j, i, degree], and each piece's tempered sums of Legendre polynomials."""
     m, degrees = edges.size, sd.size
@@ -90,6 +119,10 @@ def shaped_scores(
                 top[i] = max(top[i], best[i] + piece[j, i, p] + tilt)
             best[j] = max(best[j], top[i])
         # A long piece that starts before the data can still win once it has taken in a whole peak.
-        while lowest < j - 1 and best[j] > start[j] and not top[lowest] > best[j] + cut[j] + min(tilt, 0) - 2 * MARGIN:
+        while (
+            lowest < j - 1
+            and best[j] > start[j]
+            and not top[lowest] > best[j] + cut[j] + min(tilt, 0) - 2 * MARGIN
+        ):
             lowest += 1
     return piece, first, sums

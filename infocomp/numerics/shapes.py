@@ -16,7 +16,12 @@ WEIGHTS = _weights / 2
 BASIS = np.ascontiguousarray(legendre.legvander(NODES, MAX_DEGREE)[:, 1:].T)
 # Turns the power sums of s = (1 − t)/2, the relative distance from the right edge, into sums of P(t).
 FROM_POWERS = np.array(
-    [np.pad(legendre.Legendre.basis(p, [1, 0]).convert(kind=polynomial.Polynomial).coef, (0, MAX_DEGREE - p)) for p in range(1, MAX_DEGREE + 1)]
+    [
+        np.pad(
+            legendre.Legendre.basis(p, [1, 0]).convert(kind=polynomial.Polynomial).coef, (0, MAX_DEGREE - p)
+        )
+        for p in range(1, MAX_DEGREE + 1)
+    ]
 )
 
 
@@ -40,7 +45,15 @@ def exponent(theta: np.ndarray, t: float) -> float:
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def _newton(sums: np.ndarray, n: float, sd: np.ndarray, degree: int, theta: np.ndarray, factor: np.ndarray, work: np.ndarray) -> tuple[float, float]:
+def _newton(
+    sums: np.ndarray,
+    n: float,
+    sd: np.ndarray,
+    degree: int,
+    theta: np.ndarray,
+    factor: np.ndarray,
+    work: np.ndarray,
+) -> tuple[float, float]:
     """Move `theta` to the mode, and leave the precision's Cholesky factor in `factor`.
 
     `sums` and `n` are already tempered. Returns the log integral and the log-likelihood at the mode.
@@ -111,7 +124,15 @@ def _newton(sums: np.ndarray, n: float, sd: np.ndarray, degree: int, theta: np.n
 
 
 @numba.njit(cache=True, nogil=True)
-def log_integrals(sums: np.ndarray, n: float, sd: np.ndarray, thetas: np.ndarray, factor: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
+def log_integrals(
+    sums: np.ndarray,
+    n: float,
+    sd: np.ndarray,
+    thetas: np.ndarray,
+    factor: np.ndarray,
+    work: np.ndarray,
+    out: np.ndarray,
+) -> None:
     """Write the log integral of each degree from 0 into `out`. Row p of `thetas` is a start for degree p + 1."""
     out[0] = 0.0
     for p in range(sd.size):
@@ -133,19 +154,37 @@ def all_integrals(sums: np.ndarray, n: np.ndarray, sd: np.ndarray) -> np.ndarray
 
 
 @numba.njit(cache=True, nogil=True)
-def _modes(sums: np.ndarray, n: np.ndarray, sd: np.ndarray, degrees: np.ndarray, theta: np.ndarray, factors: np.ndarray, log_lik: np.ndarray) -> None:
+def _modes(
+    sums: np.ndarray,
+    n: np.ndarray,
+    sd: np.ndarray,
+    degrees: np.ndarray,
+    theta: np.ndarray,
+    factors: np.ndarray,
+    log_lik: np.ndarray,
+) -> None:
     work = np.zeros((3, 32))
     for i in range(n.size):
         if degrees[i]:
             log_lik[i] = _newton(sums[i], n[i], sd, degrees[i], theta[i], factors[i], work)[1]
 
 
-def posteriors(sums: np.ndarray, n: np.ndarray, sd: np.ndarray, degrees: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def posteriors(
+    sums: np.ndarray, n: np.ndarray, sd: np.ndarray, degrees: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each row, at its own degree: the mode, a root of the covariance, and the mean tempered log-likelihood."""
     theta, log_lik = np.zeros((n.size, sd.size)), np.zeros(n.size)
     factors = np.tile(np.eye(sd.size), (n.size, 1, 1))
     if not sd.size:
         return theta, factors, log_lik
-    _modes(np.ascontiguousarray(sums), np.ascontiguousarray(n), sd, np.ascontiguousarray(degrees), theta, factors, log_lik)
+    _modes(
+        np.ascontiguousarray(sums),
+        np.ascontiguousarray(n),
+        sd,
+        np.ascontiguousarray(degrees),
+        theta,
+        factors,
+        log_lik,
+    )
     roots = np.linalg.inv(factors).swapaxes(1, 2) * (np.arange(sd.size) < degrees[:, None])[..., None]
     return theta, roots, log_lik - (degrees - ((roots / sd[:, None]) ** 2).sum(axis=(1, 2))) / 2

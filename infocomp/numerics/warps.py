@@ -18,7 +18,9 @@ _LEVELS = np.r_[0.005, 0.015, np.linspace(0.03, 0.97, 21), 0.985, 0.995]
 @cache
 def _shapes() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Quantiles of the sinh-arcsinh family on a grid of skews and tail weights. The first is the normal."""
-    skew, tail = (a.ravel() for a in np.meshgrid(np.sinh(np.linspace(-1.2, 1.2, 41)), 2 ** np.linspace(-2.5, 1, 29)))
+    skew, tail = (
+        a.ravel() for a in np.meshgrid(np.sinh(np.linspace(-1.2, 1.2, 41)), 2 ** np.linspace(-2.5, 1, 29))
+    )
     skew, tail = np.r_[0.0, skew], np.r_[1.0, tail]
     return skew, tail, np.sinh((np.arcsinh(ndtri(_LEVELS)) + skew[:, None]) / tail[:, None])
 
@@ -36,7 +38,7 @@ class Marginal:
     def fit(cls, x: np.ndarray, score: np.ndarray | None) -> "Marginal":
         """Match quantiles, each weighted by its precision; a coordinate that looks normal is left so."""
         skew, tail, table = _shapes()
-        quantiles = np.quantile(x, _LEVELS, axis=0)
+        quantiles = np.sort(x.T.copy(), axis=1)[:, (_LEVELS * len(x)).astype(int)].T
         gaps = np.gradient(quantiles, ndtri(_LEVELS), axis=0)
         weight = np.exp(-(ndtri(_LEVELS)[:, None] ** 2)) / (_LEVELS * (1 - _LEVELS))[:, None]
         weight = weight / np.maximum(gaps, 1e-3 * gaps.mean(axis=0) + 1e-150) ** 2
@@ -51,19 +53,26 @@ class Marginal:
         scale = np.maximum(slope[best, columns], 1e-150)
         return cls(centre - scale * table_mean[best, columns], scale, skew[best], tail[best])
 
+    def _bend(self, u: np.ndarray, inverse: bool) -> np.ndarray:
+        """The map between standardised scales, skipping the coordinates that it leaves alone."""
+        out, bent = u.copy(), (self.skew != 0) | (self.tail != 1)
+        v, skew, tail = np.arcsinh(u[:, bent]), self.skew[bent], self.tail[bent]
+        out[:, bent] = np.sinh((v + skew) / tail if inverse else tail * v - skew)
+        return out
+
     def _log_det(self, u: np.ndarray, z: np.ndarray) -> np.ndarray:
-        return np.log(np.hypot(1, z) / np.hypot(1, u) * self.tail / self.scale).sum(axis=1)
+        return np.log((1 + z * z) / (1 + u * u)).sum(axis=1) / 2 + np.log(self.tail / self.scale).sum()
 
     def forward(self, x: np.ndarray, score: np.ndarray | None) -> Warped:
         u = (x - self.loc) / self.scale
-        z = np.sinh(self.tail * np.arcsinh(u) - self.skew)
+        z = self._bend(u, False)
         if score is not None:
-            slope = self.tail * np.hypot(1, z) / np.hypot(1, u)
+            slope = self.tail * np.sqrt((1 + z * z) / (1 + u * u))
             score = (score * self.scale + u / (1 + u * u)) / slope - z / (1 + z * z)
         return z, self._log_det(u, z), score
 
     def backward(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        u = np.sinh((np.arcsinh(z) + self.skew) / self.tail)
+        u = self._bend(z, True)
         return self.loc + self.scale * u, self._log_det(u, z)
 
 
@@ -100,7 +109,9 @@ class Funnel:
             growth = growth + np.clip(step / 2, -1, 1)
         # Slopes that differ from the common one by no more than noise are pulled onto it.
         common = np.median(growth)
-        growth = common + (growth - common) * np.clip(1 - 1.5 / (len(x) * (growth - common) ** 2 + 1e-300), 0, 1)
+        growth = common + (growth - common) * np.clip(
+            1 - 1.5 / (len(x) * (growth - common) ** 2 + 1e-300), 0, 1
+        )
         growth[axis], trend[:, axis] = 0.0, 0.0
         return cls(axis, x[:, axis].mean(), x[:, axis].std() + 1e-300, trend, growth)
 

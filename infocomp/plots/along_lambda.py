@@ -20,7 +20,13 @@ MAX_PANELS = 24
 
 
 def plot_path(
-    path: xr.DataTree, model: Any = None, *, var_names: Any = None, prob: float | None = None, backend: str | None = None, figure_kwargs: Any = None
+    path: xr.DataTree,
+    model: Any = None,
+    *,
+    var_names: Any = None,
+    prob: float | None = None,
+    backend: str | None = None,
+    figure_kwargs: Any = None,
 ) -> PlotCollection:
     """Each parameter's median and credible band along λ.
 
@@ -33,12 +39,25 @@ def plot_path(
     prob
         The band's probability; by default ArviZ's ``stats.ci_prob``.
     """
-    tail, table = (1 - checks.fraction(prob or rcParams["stats.ci_prob"], "prob")) / 2, result.check(path, path=True)["complexity"]
+    tail, table = (
+        (1 - checks.fraction(prob or rcParams["stats.ci_prob"], "prob")) / 2,
+        result.check(path, path=True)["complexity"],
+    )
     lams, rows = table["lam"].values[np.isfinite(table["loss"].values)], []
     for lam in lams:
-        groups = {"posterior": at(path, lam, None if "rungs" in path.children else model, random_seed=0)["posterior"].to_dataset()}
+        groups = {
+            "posterior": at(path, lam, None if "rungs" in path.children else model, random_seed=0)[
+                "posterior"
+            ].to_dataset()
+        }
         names = result.variable_names(groups["posterior"], var_names, fitting=MAX_PANELS)
-        rows.append({label: np.quantile(draws, [tail, 0.5, 1 - tail]) for name in names for label, _, draws in result.elements(groups, name)})
+        rows.append(
+            {
+                label: np.quantile(draws, [tail, 0.5, 1 - tail])
+                for name in names
+                for label, _, draws in result.elements(groups, name)
+            }
+        )
     checks.count(len(rows[0]), "The number of panels (choose fewer with var_names)", most=MAX_PANELS)
     canvas = Canvas(list(rows[0]), [], (3.6, 2.9), backend, figure_kwargs)
     for i, label in enumerate(rows[0]):
@@ -67,12 +86,16 @@ def plot_complexity(path: Any, *, backend: str | None = None, figure_kwargs: Any
         canvas.panel(i, NAMES[name], "λ", "nats" if i == 0 else None)
         for j, table in enumerate(tables.values()):
             value, error = table[name].values, 2 * table[f"{name}_mcse"].values
-            canvas.curve(name, np.log(table["lam"].values), value, value - error, value + error, canvas.colour(j))
+            canvas.curve(
+                name, np.log(table["lam"].values), value, value - error, value + error, canvas.colour(j)
+            )
         canvas.log_axis("x", np.concatenate([table["lam"].values for table in tables.values()]))
     return canvas.done()
 
 
-def plot_frontier(path: xr.DataTree, mdl: Any = None, *, backend: str | None = None, figure_kwargs: Any = None) -> PlotCollection:
+def plot_frontier(
+    path: xr.DataTree, mdl: Any = None, *, backend: str | None = None, figure_kwargs: Any = None
+) -> PlotCollection:
     """The least loss that each KL-complexity can buy, which the Gibbs posteriors trace. Other fits lie above it.
 
     Parameters
@@ -83,7 +106,12 @@ def plot_frontier(path: xr.DataTree, mdl: Any = None, *, backend: str | None = N
         An MDL fit of the same data, or any fits by name.
     """
     table, others = result.check(path, path=True)["complexity"], {} if mdl is None else _by_name(mdl, "MDL")
-    result.refuse_unlike({name: result.record_of(result.check(fit, path=None)) for name, fit in {"path": path, **others}.items()})
+    result.refuse_unlike(
+        {
+            name: result.record_of(result.check(fit, path=None))
+            for name, fit in {"path": path, **others}.items()
+        }
+    )
     canvas = Canvas(["frontier"], ["Gibbs", *others], (6.5, 4.2), backend, figure_kwargs)
     canvas.panel(0, None, "KL-complexity (nats)", "loss (nats)")
     kl, loss, lams = (table[name].values[np.isfinite(table["kl"].values)] for name in ("kl", "loss", "lam"))
@@ -91,19 +119,29 @@ def plot_frontier(path: xr.DataTree, mdl: Any = None, *, backend: str | None = N
         raise checks.Unsupported("This path has no KL, so it has no frontier.")
     canvas.draw("frontier", "line", kl, loss, color=canvas.colour(0))
     # Values of λ are named where they lie far enough apart along the curve.
-    steps = np.r_[0, np.cumsum(np.hypot(np.diff(kl) / (np.ptp(kl) or 1), np.diff(loss) / (np.ptp(loss) or 1)))]
+    steps = np.r_[
+        0, np.cumsum(np.hypot(np.diff(kl) / (np.ptp(kl) or 1), np.diff(loss) / (np.ptp(loss) or 1)))
+    ]
     for i in np.unique(np.abs(steps[:, None] - np.linspace(0, steps[-1], 5)).argmin(axis=0)):
         canvas.draw("lam", "scatter", kl[[i]], loss[[i]], color=canvas.colour(0))
         canvas.text(kl[i], loss[i] + 0.04 * np.ptp(loss), f" λ = {lams[i]:.3g}", size=10)
-    points = np.array([[float(result.check(fit)["complexity"][name]) for name in ("kl", "loss")] for fit in others.values()]).reshape(-1, 2)
+    points = np.array(
+        [[float(result.check(fit)["complexity"][name]) for name in ("kl", "loss")] for fit in others.values()]
+    ).reshape(-1, 2)
     for j, point in enumerate(points, 1):
         canvas.draw("fit", "scatter", point[:1], point[1:], color=canvas.colour(j))
     every = np.r_[kl, points[:, 0]]
-    canvas.limits("x", np.nanmin(every) - 0.04 * (span := np.nanmax(every) - np.nanmin(every) or 1), max(np.nanmax(every) + 0.04 * span, kl.max() + 0.2 * span))
+    canvas.limits(
+        "x",
+        np.nanmin(every) - 0.04 * (span := np.nanmax(every) - np.nanmin(every) or 1),
+        max(np.nanmax(every) + 0.04 * span, kl.max() + 0.2 * span),
+    )
     return canvas.done()
 
 
-def plot_selection(fit: xr.DataTree, *, backend: str | None = None, figure_kwargs: Any = None) -> PlotCollection:
+def plot_selection(
+    fit: xr.DataTree, *, backend: str | None = None, figure_kwargs: Any = None
+) -> PlotCollection:
     """The criterion that chose λ, within two Monte Carlo errors, and the choice.
 
     Parameters
@@ -114,9 +152,19 @@ def plot_selection(fit: xr.DataTree, *, backend: str | None = None, figure_kwarg
     if "selection" not in result.check(fit).children:
         raise checks.Unsupported("This fit did not come from ic.select_lambda.")
     table = fit["selection"]
-    lams, value, error, chosen = table["lam"].values, table["criterion"].values, 2 * table["criterion_mcse"].values, float(table["chosen"])
+    lams, value, error, chosen = (
+        table["lam"].values,
+        table["criterion"].values,
+        2 * table["criterion_mcse"].values,
+        float(table["chosen"]),
+    )
     canvas = Canvas(["selection"], [], (6, 3.8), backend, figure_kwargs)
-    canvas.panel(0, f"Chosen for {table.attrs['aim']}: λ = {chosen:.3g}", "λ", table["criterion"].attrs["long_name"] + " (nats)" * (table.attrs["aim"] == "prediction"))
+    canvas.panel(
+        0,
+        f"Chosen for {table.attrs['aim']}: λ = {chosen:.3g}",
+        "λ",
+        table["criterion"].attrs["long_name"] + " (nats)" * (table.attrs["aim"] == "prediction"),
+    )
     canvas.curve("criterion", np.log(lams), value, value - error, value + error, canvas.colour(0))
     canvas.draw("grid", "scatter", np.log(lams), value, color=canvas.colour(0))
     canvas.draw("chosen", "vline", np.log(chosen), color=GREY)

@@ -14,15 +14,25 @@ from infocomp.diagnostics.summary import summary
 from infocomp.plots.canvas import GREY, Canvas
 
 
-def _rows(labels: Sequence[Any], series: Sequence[str], x: str, backend: str | None, figure_kwargs: Any) -> Canvas:
+def _rows(
+    labels: Sequence[Any], series: Sequence[str], x: str, backend: str | None, figure_kwargs: Any
+) -> Canvas:
     """Row i is drawn at height −i."""
-    canvas = Canvas(["rows"], series, (7, 1.3 + (0.45 if len(labels) < 8 else 0.28) * len(labels)), backend, figure_kwargs)
+    canvas = Canvas(
+        ["rows"], series, (7, 1.3 + (0.45 if len(labels) < 8 else 0.28) * len(labels)), backend, figure_kwargs
+    )
     canvas.panel(0, None, x)
     canvas.ticks("y", -np.arange(len(labels)), labels)
     return canvas
 
 
-def plot_code_lengths(fits: Mapping[Any, xr.DataTree], *, units: str = "nats", backend: str | None = None, figure_kwargs: Any = None) -> PlotCollection:
+def plot_code_lengths(
+    fits: Mapping[Any, xr.DataTree],
+    *,
+    units: str = "nats",
+    backend: str | None = None,
+    figure_kwargs: Any = None,
+) -> PlotCollection:
     """Each fit's objective, split into loss and λ·KL. The loss that all the fits share is left off.
 
     Parameters
@@ -36,15 +46,24 @@ def plot_code_lengths(fits: Mapping[Any, xr.DataTree], *, units: str = "nats", b
     table = summary(fits, units=units)
     if table["lam"].nunique() == 1:
         table = table.sort_values("objective")
-    least, labels = table["loss"].min(), table.index if table["lam"].nunique() == 1 else [f"{name} (λ = {lam:.3g})" for name, lam in table["lam"].items()]
-    canvas = _rows(labels, ["loss", "λ·KL"], f"{units} above the least loss, {least:,.1f}", backend, figure_kwargs)
+    least, labels = (
+        table["loss"].min(),
+        table.index
+        if table["lam"].nunique() == 1
+        else [f"{name} (λ = {lam:.3g})" for name, lam in table["lam"].items()],
+    )
+    canvas = _rows(
+        labels, ["loss", "λ·KL"], f"{units} above the least loss, {least:,.1f}", backend, figure_kwargs
+    )
     for i, (loss, objective) in enumerate(table[["loss", "objective"]].to_numpy() - least):
         canvas.bar("loss", 0, loss, -i - 0.35, -i + 0.35, canvas.colour(0))
         canvas.bar("kl", loss, objective, -i - 0.35, -i + 0.35, canvas.colour(1))
     return canvas.done()
 
 
-def plot_weights(fit: xr.DataTree, *, top: int = 20, backend: str | None = None, figure_kwargs: Any = None) -> PlotCollection:
+def plot_weights(
+    fit: xr.DataTree, *, top: int = 20, backend: str | None = None, figure_kwargs: Any = None
+) -> PlotCollection:
     """The posterior weight of each member beside its prior.
 
     Parameters
@@ -57,17 +76,26 @@ def plot_weights(fit: xr.DataTree, *, top: int = 20, backend: str | None = None,
     if "weights" not in result.check(fit).children:
         raise checks.Unsupported("This fit's members cannot be listed, so it has no weights.")
     table = fit["weights"].to_dataset()
-    table = table.isel(member=np.sort(np.argsort(-table["log_weight"].values, kind="stable")[: checks.count(top, "top")]))
+    table = table.isel(
+        member=np.sort(np.argsort(-table["log_weight"].values, kind="stable")[: checks.count(top, "top")])
+    )
     described = [name for name in table.coords if name != "member"]
-    labels = [", ".join(f"{name} = {table[name].values[i]:.3g}" for name in described) or label for i, label in enumerate(table["member"].values)]
+    labels = [
+        ", ".join(f"{name} = {table[name].values[i]:.3g}" for name in described) or label
+        for i, label in enumerate(table["member"].values)
+    ]
     canvas = _rows(labels, ["posterior", "prior"], "probability", backend, figure_kwargs)
-    for i, (weight, log_prior) in enumerate(zip(table["weight"].values, table["log_prior"].values, strict=True)):
+    for i, (weight, log_prior) in enumerate(
+        zip(table["weight"].values, table["log_prior"].values, strict=True)
+    ):
         canvas.bar("posterior", 0, weight, -i, -i + 0.38, canvas.colour(0))
         canvas.bar("prior", 0, np.exp(log_prior), -i - 0.38, -i, canvas.colour(1))
     return canvas.done()
 
 
-def plot_information_gain(table: pd.DataFrame, *, top: int = 25, backend: str | None = None, figure_kwargs: Any = None) -> PlotCollection:
+def plot_information_gain(
+    table: pd.DataFrame, *, top: int = 25, backend: str | None = None, figure_kwargs: Any = None
+) -> PlotCollection:
     """What the data taught each variable, within two Monte Carlo errors, largest first.
 
     Parameters

@@ -18,21 +18,42 @@ GREY = "#8a8a8a"
 class Canvas:
     """Drawing calls go to the current panel. Each visual is kept in the collection's `viz` under its name."""
 
-    def __init__(self, panels: Sequence[str], series: Sequence[Any], size: tuple[float, float], backend: str | None, figure_kwargs: Any, columns: int = 3) -> None:
+    def __init__(
+        self,
+        panels: Sequence[str],
+        series: Sequence[Any],
+        size: tuple[float, float],
+        backend: str | None,
+        figure_kwargs: Any,
+        columns: int = 3,
+    ) -> None:
         """`size` is that of one panel, in inches."""
-        self.name = checks.choice(backend or rcParams["plot.backend"], "backend", ["matplotlib", "plotly", "bokeh", "none"])
+        self.name = checks.choice(
+            backend or rcParams["plot.backend"], "backend", ["matplotlib", "plotly", "bokeh", "none"]
+        )
         self.backend = import_module(f"arviz_plots.backend.{self.name}")
         self.series = [self.plain(name) for name in series]
         across = min(len(panels), columns)
-        figure = {"figsize": (size[0] * across, size[1] * -(-len(panels) // across)), "figsize_units": "inches"}
-        data = xr.Dataset({"value": (("panel", "series"), np.zeros((len(panels), len(series) or 1)))}, {"panel": list(panels), "series": self.series or [""]})
-        self.collection = PlotCollection.wrap(data, ["panel"], across, self.name, figure | (figure_kwargs or {}), aes={"color": ["series"]})
+        figure = {
+            "figsize": (size[0] * across, size[1] * -(-len(panels) // across)),
+            "figsize_units": "inches",
+        }
+        data = xr.Dataset(
+            {"value": (("panel", "series"), np.zeros((len(panels), len(series) or 1)))},
+            {"panel": list(panels), "series": self.series or [""]},
+        )
+        self.collection = PlotCollection.wrap(
+            data, ["panel"], across, self.name, figure | (figure_kwargs or {}), aes={"color": ["series"]}
+        )
         self._drawn: dict[str, list[Any]] = {}
         self.panel(0)
 
     def plain(self, text: Any) -> str:
         """Keep a back end from reading a user's text as mathematics or markup."""
-        escapes = {"matplotlib": str(text).replace("$", r"\$"), "plotly": html.escape(str(text), quote=False).replace("$", "&#36;")}
+        escapes = {
+            "matplotlib": str(text).replace("$", r"\$"),
+            "plotly": html.escape(str(text), quote=False).replace("$", "&#36;"),
+        }
         return escapes.get(self.name, str(text).replace("$$", "$\u200b$"))
 
     def colour(self, series: int) -> Any:
@@ -41,29 +62,47 @@ class Canvas:
     def panel(self, index: int, title: Any = None, x: str | None = None, y: str | None = None) -> None:
         """Move to a panel, and label it."""
         self.target = self.collection.viz["plot"].values[index]
-        for function, text in ((self.backend.title, title), (self.backend.xlabel, x), (self.backend.ylabel, y)):
+        for function, text in (
+            (self.backend.title, title),
+            (self.backend.xlabel, x),
+            (self.backend.ylabel, y),
+        ):
             if text is not None:
                 function(self.plain(text), self.target)
 
     def draw(self, name: str, primitive: str, *arrays: Any, **style: Any) -> None:
         """Call one of the back end's primitives, such as line or scatter."""
         values = [np.asarray(a, dtype=float) if np.ndim(a) else a for a in arrays]
-        self._drawn.setdefault(name, []).append(getattr(self.backend, primitive)(*values, self.target, **style))
+        self._drawn.setdefault(name, []).append(
+            getattr(self.backend, primitive)(*values, self.target, **style)
+        )
 
     def curve(self, name: str, x: Any, y: Any, low: Any, high: Any, colour: Any) -> None:
         """A line inside its band."""
         known = np.isfinite(low) & np.isfinite(high)
-        self.draw("band", "fill_between_y", *(np.asarray(v)[known] for v in (x, low, high)), color=colour, alpha=0.25)
+        self.draw(
+            "band",
+            "fill_between_y",
+            *(np.asarray(v)[known] for v in (x, low, high)),
+            color=colour,
+            alpha=0.25,
+        )
         self.draw(name, "line", x, y, color=colour)
 
-    def bar(self, name: str, left: float, right: float, low: float, high: float, colour: Any, alpha: float = 1.0) -> None:
+    def bar(
+        self, name: str, left: float, right: float, low: float, high: float, colour: Any, alpha: float = 1.0
+    ) -> None:
         self.draw(name, "fill_between_y", [left, right], [low, low], [high, high], color=colour, alpha=alpha)
 
     def text(self, x: float, y: float, text: Any, align: str = "left", **style: Any) -> None:
-        self.draw("label", "text", x, y, self.plain(text), horizontal_align=align, vertical_align="center", **style)
+        self.draw(
+            "label", "text", x, y, self.plain(text), horizontal_align=align, vertical_align="center", **style
+        )
 
     def ticks(self, axis: str, positions: Any, labels: Sequence[Any]) -> None:
-        getattr(self.backend, f"{axis}ticks")(np.asarray(positions, dtype=float), [self.plain(label) for label in labels], self.target)
+        getattr(self.backend, f"{axis}ticks")(
+            np.asarray(positions, dtype=float), [self.plain(label) for label in labels], self.target
+        )
 
     def limits(self, axis: str, low: float, high: float) -> None:
         getattr(self.backend, f"{axis}lim")((float(low), float(high)), self.target)
@@ -76,8 +115,14 @@ class Canvas:
             ticks = np.outer(decades, steps).ravel()
             if (ticks := ticks[(ticks >= low) & (ticks <= high)]).size >= 3:
                 break
-        ticks = ticks[:: -(-ticks.size // 7)] if ticks.size > 1 else np.unique([np.nanmin(values), np.nanmax(values)])
-        self.ticks(axis, np.log(ticks), [f"{tick:,.0f}" if 1000 <= tick < 1e7 else f"{tick:.3g}" for tick in ticks])
+        ticks = (
+            ticks[:: -(-ticks.size // 7)]
+            if ticks.size > 1
+            else np.unique([np.nanmin(values), np.nanmax(values)])
+        )
+        self.ticks(
+            axis, np.log(ticks), [f"{tick:,.0f}" if 1000 <= tick < 1e7 else f"{tick:.3g}" for tick in ticks]
+        )
 
     def done(self) -> PlotCollection:
         """Add the legend and hand over the figure."""

@@ -30,21 +30,38 @@ def plot_density(
     prob
         The band's probability; by default ArviZ's ``stats.ci_prob``.
     """
-    law, data = predictive(fit, model), result.flat_points(fit["observed_data"]) if "observed_data" in fit.children else np.empty(0)
+    law, data = (
+        predictive(fit, model),
+        result.flat_points(fit["observed_data"]) if "observed_data" in fit.children else np.empty(0),
+    )
     if getattr(law, "shape", True) or law.event_shape:
         raise checks.Unsupported("A density plot needs one distribution on the line for all observations.")
     if x is None:
-        least, low, high, most = np.quantile(data, [0, 0.02, 0.98, 1]) if data.size else law.ppf([0.001, 0.02, 0.98, 0.999])
+        least, low, high, most = (
+            np.quantile(data, [0, 0.02, 0.98, 1]) if data.size else law.ppf([0.001, 0.02, 0.98, 0.999])
+        )
         span = high - low or 1.0
         low, high = max(least, low - span) - 0.06 * span, min(most, high + span) + 0.06 * span
         x = np.unique(np.round(np.linspace(low, high, 700))) if law.discrete else np.linspace(low, high, 700)
     band = credible_band(fit, model, x, prob=prob or rcParams["stats.ci_prob"])
-    x, label = band["x"].values, "Gibbs" if fit.attrs["estimator"] == "gibbs" else fit.attrs["estimator"].replace("mdl", "MDL fit")
+    x, label = (
+        band["x"].values,
+        "Gibbs" if fit.attrs["estimator"] == "gibbs" else fit.attrs["estimator"].replace("mdl", "MDL fit"),
+    )
     canvas = Canvas(["density"], [label, "MDL"][: 1 + (mdl is not None)], (7.5, 4), backend, figure_kwargs)
     canvas.panel(0, None, "x", f"{'mass' if law.discrete else 'density'}, {band.attrs['prob']:.0%} band")
     if mdl is not None:
-        canvas.draw("mdl", "line", x, np.exp(predictive(mdl, mdl_model or model).log_density(x)), color=canvas.colour(1), width=1.2)
-    canvas.curve("density", x, band["mean"].values, band["lower"].values, band["upper"].values, canvas.colour(0))
+        canvas.draw(
+            "mdl",
+            "line",
+            x,
+            np.exp(predictive(mdl, mdl_model or model).log_density(x)),
+            color=canvas.colour(1),
+            width=1.2,
+        )
+    canvas.curve(
+        "density", x, band["mean"].values, band["lower"].values, band["upper"].values, canvas.colour(0)
+    )
     shown = np.sort(data[(data >= x.min()) & (data <= x.max())])
     shown, top = shown[:: -(-shown.size // 1000) or 1], float(band["upper"].max())
     rug = np.tile([-0.06 * top, -0.02 * top, np.nan], shown.size)
@@ -52,7 +69,9 @@ def plot_density(
     return canvas.done()
 
 
-def plot_divergence(q: Any, p: Any, *, log_form: bool = False, backend: str | None = None, figure_kwargs: Any = None) -> PlotCollection:
+def plot_divergence(
+    q: Any, p: Any, *, log_form: bool = False, backend: str | None = None, figure_kwargs: Any = None
+) -> PlotCollection:
     """D_ρ(q‖p) against ρ, from KL(q‖p) at 0 to KL(p‖q) at 1.
 
     Parameters
@@ -68,7 +87,13 @@ def plot_divergence(q: Any, p: Any, *, log_form: bool = False, backend: str | No
     canvas = Canvas(["divergence"], list(laws), (6.5, 3.8), backend, figure_kwargs)
     canvas.panel(0, None, "ρ", "log-form ρ-divergence (nats)" if log_form else "ρ-divergence")
     for j, law in enumerate(laws.values()):
-        canvas.draw("divergence", "line", rhos, [np.mean(rho_divergence(q, law, rho=rho, log_form=log_form)) for rho in rhos], color=canvas.colour(j))
+        canvas.draw(
+            "divergence",
+            "line",
+            rhos,
+            [np.mean(rho_divergence(q, law, rho=rho, log_form=log_form)) for rho in rhos],
+            color=canvas.colour(j),
+        )
     canvas.limits("x", 0, 1)
     return canvas.done()
 
@@ -85,18 +110,44 @@ def plot_risk(study: xr.Dataset, *, backend: str | None = None, figure_kwargs: A
         raise TypeError("Pass the Dataset that ic.simulate returns.")
     study = study.expand_dims([dim for dim in ("lam", "estimator") if dim not in study.dims])
     names = [{"gibbs": "Gibbs", "mdl": "MDL"}.get(name, name) for name in study["estimator"].values]
-    canvas = Canvas([f"{lam:g}" for lam in study["lam"].values], names, (6 if study.sizes["lam"] == 1 else 4, 3.8), backend, figure_kwargs)
-    x, drawn = np.log(study["n"].values), np.r_[study["risk_log_form"].values.ravel(), study["bound"].values.ravel()]
+    canvas = Canvas(
+        [f"{lam:g}" for lam in study["lam"].values],
+        names,
+        (6 if study.sizes["lam"] == 1 else 4, 3.8),
+        backend,
+        figure_kwargs,
+    )
+    x, drawn = (
+        np.log(study["n"].values),
+        np.r_[study["risk_log_form"].values.ravel(), study["bound"].values.ravel()],
+    )
     drawn = drawn[np.isfinite(drawn) & (drawn > 0)]
     if not drawn.size:
         raise checks.Unsupported("Every risk is zero or infinite, which a logarithmic axis cannot show.")
     for i, lam in enumerate(study["lam"].values):
         canvas.panel(i, f"λ = {lam:g}", "n", None if i % 3 else "risk (solid), bound (dashed)")
         for j in range(len(names)):
-            risk, error, bound = (study[name].isel(lam=i, estimator=j).values for name in ("risk_log_form", "risk_log_form_mcse", "bound"))
+            risk, error, bound = (
+                study[name].isel(lam=i, estimator=j).values
+                for name in ("risk_log_form", "risk_log_form_mcse", "bound")
+            )
             with np.errstate(divide="ignore", invalid="ignore"):
-                canvas.curve("risk", x, np.log(risk), np.log(risk) - 2 * error / risk, np.log(risk) + 2 * error / risk, canvas.colour(j))
-                canvas.draw("bound", "line", x, np.log(bound), color=canvas.colour(j), linestyle=canvas.backend.get_default_aes("linestyle", 2)[1])
+                canvas.curve(
+                    "risk",
+                    x,
+                    np.log(risk),
+                    np.log(risk) - 2 * error / risk,
+                    np.log(risk) + 2 * error / risk,
+                    canvas.colour(j),
+                )
+                canvas.draw(
+                    "bound",
+                    "line",
+                    x,
+                    np.log(bound),
+                    color=canvas.colour(j),
+                    linestyle=canvas.backend.get_default_aes("linestyle", 2)[1],
+                )
         canvas.log_axis("x", study["n"].values)
         canvas.log_axis("y", drawn)
         canvas.limits("y", np.log(drawn.min()) - 0.3, np.log(drawn.max()) + 0.3)

@@ -15,7 +15,9 @@ MAX_LEAVES = 120
 MAX_COLOURS = 8
 
 
-def plot_context_tree(fit: xr.DataTree, *, draw: int = 0, backend: str | None = None, figure_kwargs: Any = None) -> PlotCollection:
+def plot_context_tree(
+    fit: xr.DataTree, *, draw: int = 0, backend: str | None = None, figure_kwargs: Any = None
+) -> PlotCollection:
     """A tree's contexts, further into the past to the right, each with the probabilities of the next symbol.
 
     Parameters
@@ -26,20 +28,38 @@ def plot_context_tree(fit: xr.DataTree, *, draw: int = 0, backend: str | None = 
         Which draw of a Gibbs fit to show; the probabilities are then those of the whole posterior.
     """
     leaves, source = ContextTrees.contexts(fit, draw), SequenceModel.read(fit["contexts"])
-    checks.count(len(leaves), "The number of leaves to draw (ContextTrees.contexts lists them)", most=MAX_LEAVES)
+    checks.count(
+        len(leaves), "The number of leaves to draw (ContextTrees.contexts lists them)", most=MAX_LEAVES
+    )
     table = np.array([source.next_symbol(leaf).to_numpy() for leaf in leaves])
     names = [repr(s) if isinstance(s, str) and not s.strip() else s for s in source.alphabet.symbols]
     if len(names) > MAX_COLOURS:
         common = np.argsort(-table.mean(axis=0))[: MAX_COLOURS - 1]
-        table, names = np.c_[table[:, common], 1 - table[:, common].sum(axis=1)], [*(names[i] for i in common), "others"]
-    canvas = Canvas(["tree"], [f"next: {name}" for name in names], (8, 1.4 + 0.3 * len(leaves)), backend, figure_kwargs)
+        table, names = (
+            np.c_[table[:, common], 1 - table[:, common].sum(axis=1)],
+            [*(names[i] for i in common), "others"],
+        )
+    canvas = Canvas(
+        ["tree"], [f"next: {name}" for name in names], (8, 1.4 + 0.3 * len(leaves)), backend, figure_kwargs
+    )
     depth, heights = max(map(len, leaves)), {tuple(leaf): float(-i) for i, leaf in enumerate(leaves)}
     for level in reversed(range(depth)):
         for parent in {context[1:] for context in heights if len(context) == level + 1}:
-            children = [height for context, height in heights.items() if len(context) == level + 1 and context[1:] == parent]
+            children = [
+                height
+                for context, height in heights.items()
+                if len(context) == level + 1 and context[1:] == parent
+            ]
             heights[parent] = float(np.mean(children))
             for height in children:
-                canvas.draw("branch", "line", [level, level, level + 1], [heights[parent], height, height], color=GREY, width=1.2)
+                canvas.draw(
+                    "branch",
+                    "line",
+                    [level, level, level + 1],
+                    [heights[parent], height, height],
+                    color=GREY,
+                    width=1.2,
+                )
     labels = [leaf if isinstance(leaf, str) else " ".join(map(str, leaf)) for leaf in leaves]
     unit = max(depth, 2) / 4
     start, width = depth + unit * (0.4 + 0.2 * max(map(len, labels))), 3.5 * unit

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 MAX_RUNGS = 400
 # Neighbouring rungs differ by this many standard deviations of the log-likelihood.
-SPACING = 1.8
+SPACING = 2.0
 
 
 def _between(a: Sample, b: Sample) -> Bridge:
@@ -48,9 +48,19 @@ def _by_chains(target: Target, prior: Prior, top: float, bottom: float, run: Run
                 if sample.method == "pymc":
                     following = routes.by_chains(target, prior, beta, quiet)
                 else:
-                    near_target, near = sample.target.adapted(sample.points)
-                    drawn = nuts.warm(near_target, beta, near, quiet.but(tune=nuts.WARM_TUNE), sample.statistics["n_steps"].mean())
-                    following = nuts.persist(drawn, quiet)
+                    near_target, near = sample.target.adapted(
+                        sample.points[:: max(1, run.size // max(500, 10 * target.free.size))]
+                    )
+                    drawn = nuts.warm(
+                        near_target,
+                        beta,
+                        near,
+                        quiet.but(tune=nuts.WARM_TUNE),
+                        sample.statistics["n_steps"].mean(),
+                    )
+                    following = nuts.persist(
+                        drawn, quiet, max(1, run.size // max(1000, 20 * target.free.size))
+                    )
                 if following.doubts or _between(sample, following).overlap > 0.15:
                     break
             if not following.doubts and rung % 3 == 2:
@@ -74,12 +84,16 @@ def _cross_check(samples: list[Sample]) -> None:
         link = _between(a, b)
         gap = abs(a.log_z[0] - b.log_z[0] - link.log_z)
         if gap > 5 * np.linalg.norm([a.log_z[1], b.log_z[1], link.mcse]) + 0.02:
-            doubt = f"The rungs at λ = {1 / a.beta:.3g} and {1 / b.beta:.3g} disagree on ln Z by {gap:.2g} nats."
+            doubt = (
+                f"The rungs at λ = {1 / a.beta:.3g} and {1 / b.beta:.3g} disagree on ln Z by {gap:.2g} nats."
+            )
             a.doubts.append(doubt)
             b.doubts.append(doubt)
 
 
-def climb_down(problem: "PyMCProblem", lams: np.ndarray, run: Run) -> tuple[list[Complexity], dict[str, xr.Dataset], str]:
+def climb_down(
+    problem: "PyMCProblem", lams: np.ndarray, run: Run
+) -> tuple[list[Complexity], dict[str, xr.Dataset], str]:
     """The path over `lams`. Ctrl-C keeps the rungs that are finished."""
     build, target = problem.build, problem.target(run)
     prior, span = build.prior, (1 / lams[0], 1 / lams[-1])
@@ -105,7 +119,10 @@ def climb_down(problem: "PyMCProblem", lams: np.ndarray, run: Run) -> tuple[list
     if not known:
         # Pooling needs only the differences of ln Z, which exist under an improper prior too.
         links = [_between(a, b) for a, b in pairwise(samples)]
-        log_z, errors = -np.cumsum([0, *(link.log_z for link in links)]), np.array([0, *(link.mcse for link in links)])
+        log_z, errors = (
+            -np.cumsum([0, *(link.log_z for link in links)]),
+            np.array([0, *(link.mcse for link in links)]),
+        )
     ladder = Ladder(
         np.array([sample.beta for sample in samples]),
         log_z,
@@ -122,4 +139,8 @@ def climb_down(problem: "PyMCProblem", lams: np.ndarray, run: Run) -> tuple[list
         "rung_unconstrained": build.unconstrained(x, len(samples)),
     }
     groups["rungs"].attrs["sampler"] = samples[0].method
-    return [rungs.complexity(lam)[0] for lam in lams], groups | problem.data_groups(), "multistate reweighting"
+    return (
+        [rungs.complexity(lam)[0] for lam in lams],
+        groups | problem.data_groups(),
+        "multistate reweighting",
+    )

@@ -30,9 +30,13 @@ def log_kappa(d: int) -> float:
 def _smooth_target(problem: "PyMCProblem", run: Run, what: str) -> Target:
     target = problem.target(run)
     if target.discrete.size or not target.differentiable:
-        raise Unsupported(f"{what} needs continuous parameters and a gradient. ic.Net codes a small model on a grid.")
+        raise Unsupported(
+            f"{what} needs continuous parameters and a gradient. ic.Net codes a small model on a grid."
+        )
     if target.free.size > MAX_DIMENSION:
-        raise ValueError(f"{what} takes up to {MAX_DIMENSION:,} parameters, and the model has {target.free.size:,}.")
+        raise ValueError(
+            f"{what} takes up to {MAX_DIMENSION:,} parameters, and the model has {target.free.size:,}."
+        )
     return target
 
 
@@ -67,7 +71,9 @@ def _peak(function: ValueAndGradient, starts: np.ndarray) -> tuple[np.ndarray, G
     return x, None
 
 
-def _posterior_peak(problem: "PyMCProblem", target: Target, beta: float, run: Run) -> tuple[np.ndarray, Gaussian | None]:
+def _posterior_peak(
+    problem: "PyMCProblem", target: Target, beta: float, run: Run
+) -> tuple[np.ndarray, Gaussian | None]:
     pool = problem.build.prior.pool
     starts = np.r_[starting_points(target, beta, run.rng, lambda: pool)[:8], pool[:16]]
     return _peak(_tempered(target, beta), starts)
@@ -98,18 +104,29 @@ def mml87(problem: "PyMCProblem", lam: float, run: Run) -> Estimate:
         gradients = _gradients(target, shape) * np.sqrt(problem.point_weights)[:, None]
         values = np.linalg.svd(gradients, compute_uv=False)
         draws = shape.sample(400, run.rng)
-        misfit = np.subtract(*np.quantile(target.evaluate(draws).value(beta).clip(-1e300) - shape.log_density(draws), [0.84, 0.16])) / 2
+        misfit = (
+            np.subtract(
+                *np.quantile(
+                    target.evaluate(draws).value(beta).clip(-1e300) - shape.log_density(draws), [0.84, 0.16]
+                )
+            )
+            / 2
+        )
         if not problem.record.no_pointwise and (values.size < d or values[-1] < 1e-5 * values[0]):
             doubts.append(
                 "The information matrix is singular: some parameters do not change the likelihood, as in a centred "
                 "hierarchical model or an overfitted mixture. MML87 does not apply; use ic.gibbs."
             )
         elif misfit > 0.5 + 0.25 * np.sqrt(d):
-            doubts.append(f"The posterior is far from Gaussian at its mode (misfit {misfit:.1f} nats), so MML87 is poor.")
+            doubts.append(
+                f"The posterior is far from Gaussian at its mode (misfit {misfit:.1f} nats), so MML87 is poor."
+            )
     loss = -point.log_lik[0] + lam * d / 2
     cells = [Quantity(float(value), 0.0, APPROXIMATION) for value in (loss, kl, loss + lam * kl)]
     groups = problem.groups(x[None], np.array([-loss]), np.array([kl]), 1, run)
-    information = "observed information of the tempered posterior (likelihood/λ and prior), unconstrained scale"
+    information = (
+        "observed information of the tempered posterior (likelihood/λ and prior), unconstrained scale"
+    )
     complexity = Complexity(lam, cells[0], cells[1], cells[2], reasons=tuple(doubts))
     return Estimate(complexity, "MML87", groups, {"information_matrix": information})
 

@@ -12,7 +12,9 @@ from infocomp.sampling.target import Points, Target
 
 
 @numba.njit(cache=True, nogil=True)
-def _accept(x: np.ndarray, head: np.ndarray, y: np.ndarray, trial: np.ndarray, beta: float, threshold: float) -> bool:
+def _accept(
+    x: np.ndarray, head: np.ndarray, y: np.ndarray, trial: np.ndarray, beta: float, threshold: float
+) -> bool:
     if not trial.size or not threshold < trial[0] - head[0] + beta * (trial[1] - head[1]) < np.inf:
         return False
     for j in range(x.size):
@@ -23,7 +25,9 @@ def _accept(x: np.ndarray, head: np.ndarray, y: np.ndarray, trial: np.ndarray, b
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"reassoc"})
-def _kick(p: np.ndarray, head: np.ndarray, d: int, beta: float, free: np.ndarray, root: np.ndarray, size: float) -> None:
+def _kick(
+    p: np.ndarray, head: np.ndarray, d: int, beta: float, free: np.ndarray, root: np.ndarray, size: float
+) -> None:
     for j in range(free.size):
         slope = size * (head[2 + free[j]] + beta * head[2 + d + free[j]])
         if root.shape[1] == 1:
@@ -108,11 +112,17 @@ def metric(target: Target, points: Points, beta: float) -> np.ndarray:
     return spread[:, None] * matrix_power(fisher, -0.5)
 
 
-def hamiltonian(target: Target, points: Points, beta: float, root: np.ndarray, size: float, rng: np.random.Generator) -> float:
+def hamiltonian(
+    target: Target, points: Points, beta: float, root: np.ndarray, size: float, rng: np.random.Generator
+) -> float:
     """One trajectory for each point, with a step size of its own around `size`. Returns the share accepted."""
     n = len(points)
     steps = int(np.clip(np.ceil(2 / size), 2, 24)) if target.differentiable else 1
-    settings = np.c_[size * np.exp(rng.normal(0, 0.5, n)), rng.integers(steps // 2 + 1, steps + 2, n), -rng.exponential(size=n)]
+    settings = np.c_[
+        size * np.exp(rng.normal(0, 0.5, n)),
+        rng.integers(steps // 2 + 1, steps + 2, n),
+        -rng.exponential(size=n),
+    ]
     momenta, accepted = rng.standard_normal((n, target.free.size)), np.zeros(n)
     fixed = (target.native.address, target.w, beta, target.free, np.ascontiguousarray(root))
 
@@ -141,7 +151,9 @@ def discrete(target: Target, points: Points, beta: float, rng: np.random.Generat
     in_parallel(work, len(points), target.discrete.size * target.native.cost, target.cores)
 
 
-def independent(target: Target, points: Points, beta: float, proposal: GaussianMixture, rng: np.random.Generator) -> None:
+def independent(
+    target: Target, points: Points, beta: float, proposal: GaussianMixture, rng: np.random.Generator
+) -> None:
     """Propose a fresh point for each one. This is what carries points between modes."""
     trial = target.over_free(points.x[0])(proposal.sample(len(points), rng))
     new, old = (p.value(beta) - proposal.log_density(p.x[:, target.free]) for p in (trial, points))

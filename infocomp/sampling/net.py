@@ -23,36 +23,63 @@ class ModelNet:
     def __init__(self, model: Any, grids: dict[str, Any]) -> None:
         self.compiled: Any = resolve(model)
         if not self.compiled.sampled:
-            raise TypeError(f"A net needs a family of distributions or a PyMC model, not {self.compiled.name}.")
+            raise TypeError(
+                f"A net needs a family of distributions or a PyMC model, not {self.compiled.name}."
+            )
         build = self.compiled.build
         rvs = build.terms.model.free_RVs
         if set(grids) != {rv.name for rv in rvs} or any(slot.shape for slot in build.graph.layout):
-            raise ValueError(f"A net needs a grid for each of the free variables {[rv.name for rv in rvs]}, and each must be one number.")
+            raise ValueError(
+                f"A net needs a grid for each of the free variables {[rv.name for rv in rvs]}, and each must be one number."
+            )
         if build.prior.failure:
             raise ValueError(f"A net's cells need prior masses. {build.prior.failure}")
         axes = {rv.name: self._axis(rv, grids[rv.name]) for rv in rvs}
         self.values = product({name: points for name, (points, _) in axes.items()})
         self.x = build.unconstrain(list(self.values.values()))
-        low, high = (product({name: borders[part] for name, (_, borders) in axes.items()}) for part in (slice(-1), slice(1, None)))
-        laws = [None if build.prior.block else known_law(rv, lambda values: build.evaluate(values, self.x)) for rv in rvs]
+        low, high = (
+            product({name: borders[part] for name, (_, borders) in axes.items()})
+            for part in (slice(-1), slice(1, None))
+        )
+        laws = [
+            None if build.prior.block else known_law(rv, lambda values: build.evaluate(values, self.x))
+            for rv in rvs
+        ]
         if all(laws):
-            self.log_prior = sum(log(law.cdf(high[rv.name]) - law.cdf(low[rv.name])) for rv, law in zip(rvs, laws, strict=True))  # type: ignore[union-attr]
+            self.log_prior = sum(
+                log(law.cdf(high[rv.name]) - law.cdf(low[rv.name])) for rv, law in zip(rvs, laws, strict=True)
+            )  # type: ignore[union-attr]
         else:
             # With no distribution function at hand, a cell's mass is taken as density × width.
             density = build.terms.model.logp([*rvs, *build.terms.prior_potentials], jacobian=False)
-            widths = product({name: np.gradient(points) if points.size > 1 else np.ones(1) for name, (points, _) in axes.items()})
+            widths = product(
+                {
+                    name: np.gradient(points) if points.size > 1 else np.ones(1)
+                    for name, (points, _) in axes.items()
+                }
+            )
             logs = build.native(build.graph.centred([joined([density])])[0])(self.x, build.w, 1)[:, 0]
-            self.log_prior = normalised(np.nan_to_num(logs, nan=-np.inf, neginf=-np.inf) + sum(map(np.log, widths.values())))
+            self.log_prior = normalised(
+                np.nan_to_num(logs, nan=-np.inf, neginf=-np.inf) + sum(map(np.log, widths.values()))
+            )
         self.log_prior = np.where(np.isfinite(self.x).all(axis=1), self.log_prior, -np.inf)
 
     def _axis(self, rv: Any, grid: Any) -> tuple[np.ndarray, np.ndarray]:
         """The points along one variable, and the borders of their cells."""
         build = self.compiled.build
         if isinstance(grid, int | np.integer):
-            plain = not build.prior.block and build.terms.parents([rv]) == [rv] and rv.dtype.startswith("float")
-            law = known_law(rv, lambda values: build.evaluate(values, build.graph.origin[None])) if plain else None
+            plain = (
+                not build.prior.block and build.terms.parents([rv]) == [rv] and rv.dtype.startswith("float")
+            )
+            law = (
+                known_law(rv, lambda values: build.evaluate(values, build.graph.origin[None]))
+                if plain
+                else None
+            )
             if law is None:
-                raise ValueError(f"The quantiles of the prior of {rv.name!r} are not known. Give its grid as an array of values.")
+                raise ValueError(
+                    f"The quantiles of the prior of {rv.name!r} are not known. Give its grid as an array of values."
+                )
             quantiles = law.ppf(np.linspace(0, 1, 2 * checks.count(grid, rv.name, most=10**6) + 1))
             return quantiles[1::2], quantiles[::2]
         points = np.unique(checks.finite(grid, rv.name))
@@ -72,7 +99,12 @@ class _NetProblem(FiniteProblem):
         self.inner, self.points, self._native = inner, points, inner.build.target.native
 
     def matrix(self, members: Any, rows: Any) -> np.ndarray:
-        return np.nan_to_num(self._native(self.points[members], self.inner.build.w, 1, 1, rows).T, nan=-np.inf, neginf=-np.inf, posinf=np.inf)
+        return np.nan_to_num(
+            self._native(self.points[members], self.inner.build.w, 1, 1, rows).T,
+            nan=-np.inf,
+            neginf=-np.inf,
+            posinf=np.inf,
+        )
 
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(self.record.n), self.point_weights
@@ -85,4 +117,6 @@ class _NetProblem(FiniteProblem):
 
     def stored_pointwise(self, groups: Groups) -> dict[str, xr.Dataset]:
         x = self.points[result.stacked(groups, "posterior", "member")]
-        return self.inner.stored_pointwise({"unconstrained": self.inner.build.unconstrained(x, result.sample_shape(groups)[0])})
+        return self.inner.stored_pointwise(
+            {"unconstrained": self.inner.build.unconstrained(x, result.sample_shape(groups)[0])}
+        )

@@ -29,7 +29,11 @@ def _observe_anew(model: pm.Model, rv: Any, values: np.ndarray) -> Any:
     """Replace a variable whose observations, and so its size, are constants. Returns the holder of the new ones."""
     holder, dims = pytensor.shared(values.astype(rv.dtype)), model.named_vars_to_dims.pop(rv.name, None)
     model.observed_RVs.remove(rv)
-    del model.values_to_rvs[model.rvs_to_values.pop(rv)], model.rvs_to_transforms[rv], model.named_vars[rv.name]
+    del (
+        model.values_to_rvs[model.rvs_to_values.pop(rv)],
+        model.rvs_to_transforms[rv],
+        model.named_vars[rv.name],
+    )
     resized = change_dist_size(rv, tuple(holder.shape)[: rv.ndim - rv.owner.op.ndim_supp])
     model.register_rv(resized, model.name_of(rv.name), observed=holder, dims=dims)
     return holder
@@ -47,7 +51,9 @@ def with_data(compiled: CompiledModel, data: Mapping[Any, Any]) -> CompiledModel
                 held = [_observe_anew(model, variable, array)]
             variable = held[0]
         if not isinstance(variable, SharedVariable):
-            raise ValueError(f"The new data name {name!r}, which is neither pm.Data nor an observed variable.")
+            raise ValueError(
+                f"The new data name {name!r}, which is neither pm.Data nor an observed variable."
+            )
         variable.set_value(array.astype(variable.dtype))
         changed.add(variable)
         for dim, size in zip(model.named_vars_to_dims.get(name, ()), array.shape, strict=False):
@@ -70,11 +76,19 @@ def with_data(compiled: CompiledModel, data: Mapping[Any, Any]) -> CompiledModel
 def named(compiled: CompiledModel, covariates: Any, response: np.ndarray) -> dict[str, Any]:
     """A truth's covariates and response under the model's names. A bare array goes to the model's one pm.Data."""
     model, constant = compiled.source.model, list(compiled.build.labels.constant)
-    if len(compiled.terms.tempered) > 1 or not model.observed_RVs or isinstance(compiled.source, BambiFrontend):
-        raise Unsupported("A truth can stand in for the data of a PyMC model with one observed variable and no other tempered term.")
+    if (
+        len(compiled.terms.tempered) > 1
+        or not model.observed_RVs
+        or isinstance(compiled.source, BambiFrontend)
+    ):
+        raise Unsupported(
+            "A truth can stand in for the data of a PyMC model with one observed variable and no other tempered term."
+        )
     if covariates is not None and not isinstance(covariates, Mapping | pd.DataFrame):
         if len(constant) != 1:
-            raise ValueError(f"The truth's covariates must be a dict by the names of the model's pm.Data, {constant}.")
+            raise ValueError(
+                f"The truth's covariates must be a dict by the names of the model's pm.Data, {constant}."
+            )
         covariates = {constant[0]: covariates}
     return {**({} if covariates is None else covariates), model.observed_RVs[0].name: response}
 
@@ -86,12 +100,18 @@ class Swapper:
         self.compiled = with_data(compiled, example)
         model, terms = self.compiled.source.model, self.compiled.terms
         held = (model.rvs_to_values.get(model[name], model[name]) for name in example)
-        self.build = Build(self.compiled.source, terms, [next(v for v in ancestors([one]) if isinstance(v, SharedVariable)) for one in held])
+        self.build = Build(
+            self.compiled.source,
+            terms,
+            [next(v for v in ancestors([one]) if isinstance(v, SharedVariable)) for one in held],
+        )
         self.shapes = [np.shape(values) for values in example.values()]
 
     def problem(self, data: dict[str, Any], n: int) -> PyMCProblem:
         """`data` has the names of the example, in its order."""
-        build = self.build.swapped([np.resize(values, shape) for values, shape in zip(data.values(), self.shapes, strict=True)])
+        build = self.build.swapped(
+            [np.resize(values, shape) for values, shape in zip(data.values(), self.shapes, strict=True)]
+        )
         return PyMCProblem(self.compiled, build, 1.0 * (np.arange(build.graph.n) < n))
 
 
@@ -106,16 +126,22 @@ def held_out(model: CompiledModel, fit: Groups, data: Any) -> np.ndarray:
     build = model.build
     if isinstance(build.source, BambiFrontend):
         tree = xr.DataTree.from_dict({"posterior": fit["posterior"].to_dataset()})  # type: ignore[operator]
-        values = result.flat_points(build.source.given.compute_log_likelihood(tree, data, inplace=False)["log_likelihood"], 2)
+        values = result.flat_points(
+            build.source.given.compute_log_likelihood(tree, data, inplace=False)["log_likelihood"], 2
+        )
         return logsumexp(values.reshape(-1, values.shape[-1]), axis=0) - np.log(values[..., 0].size)
     if isinstance(data, pm.Model):
         build = CompiledModel(data, model.potentials).build
     elif isinstance(data, Mapping | pd.DataFrame):
         build = with_data(model, dict(data)).build
     elif model.predictive(fit).shape:
-        raise ValueError("This model has covariates, so test_data must map the names of its pm.Data to new values.")
+        raise ValueError(
+            "This model has covariates, so test_data must map the names of its pm.Data to new values."
+        )
     else:
         return Model.held_out(model, fit, data)
     x, native = build.x_of(fit), build.target.native
-    parts = [logsumexp(native(x[rows], build.w, 2, 1), axis=0) for rows in blocks(len(x), native.sizes[1], 1 << 23)]
+    parts = [
+        logsumexp(native(x[rows], build.w, 2, 1), axis=0) for rows in blocks(len(x), native.sizes[1], 1 << 23)
+    ]
     return logsumexp(np.array(parts), axis=0) - np.log(len(x))

@@ -86,7 +86,9 @@ def chain_doubts(sample: Sample) -> list[str]:
         return next((s.name for s in graph.layout if coordinate < s.span.stop), "the log density")
 
     if (reach := np.abs(points.x).max(axis=0)).max() > 1e30:
-        return [f"The draws of {owner(int(reach.argmax()))!r} ran off towards infinity, so the posterior may be improper."]
+        return [
+            f"The draws of {owner(int(reach.argmax()))!r} ran off towards infinity, so the posterior may be improper."
+        ]
     agreement = rhat(np.c_[points.x, points.value(sample.beta)], chains)
     if agreement.max() > 1.015 + 15 / draws:
         worst = int(agreement.argmax())
@@ -100,9 +102,10 @@ def chain_doubts(sample: Sample) -> list[str]:
     return doubts
 
 
-def assess(sample: Sample, run: Run) -> Sample:
-    """Add ln Z, by bridge sampling, and every doubt about it and about the draws."""
-    target, points, beta = sample.target, sample.points, sample.beta
+def assess(sample: Sample, run: Run, thin: int = 1) -> Sample:
+    """Add ln Z, by bridge sampling on every `thin`-th draw, and every doubt about it and about the draws."""
+    target, beta = sample.target, sample.beta
+    points = sample.points[np.arange(len(sample.points)).reshape(sample.chains, -1)[:, ::thin].ravel()]
     if len(points) // sample.chains >= LEAST_DRAWS and np.abs(points.x).max() <= 1e30:
         evaluate = target.over_free(points.x[0])
         estimate = bridge_sampling(
@@ -113,17 +116,25 @@ def assess(sample: Sample, run: Run) -> Sample:
             lambda x: evaluate(x).value(beta),
             run.rng,
         )
-        sample.log_z, sample.walls, sample.doubts = (estimate.log_z, estimate.mcse), estimate.walls, estimate.doubts()
+        sample.log_z, sample.walls, sample.doubts = (
+            (estimate.log_z, estimate.mcse),
+            estimate.walls,
+            estimate.doubts(),
+        )
     sample.doubts = chain_doubts(sample) + sample.doubts
     return sample
 
 
-def persist(sample: Sample, run: Run) -> Sample:
+def persist(sample: Sample, run: Run, thin: int = 1) -> Sample:
     """Assess a sample and, while it is in doubt, try up to twice more with smaller steps."""
-    sample = assess(sample, run)
+    sample = assess(sample, run, thin)
     for accept in (0.95, 0.99):
         hopeless = any("infinity" in doubt or "too few" in doubt for doubt in sample.doubts)
-        if not sample.doubts or hopeless or (accept == 0.99 and not any("diverged" in d for d in sample.doubts)):
+        if (
+            not sample.doubts
+            or hopeless
+            or (accept == 0.99 and not any("diverged" in d for d in sample.doubts))
+        ):
             break
         # Fresh chains could all land in one mode and hide a disagreement that was real.
         if len(sample.points) > 50 * sample.chains and rhat(sample.points.x, sample.chains).max() > 1.5:

@@ -19,7 +19,9 @@ from infocomp.sampling.target import Sample, Target
 POOL = 256
 
 
-def starting_points(target: Target, beta: float, rng: np.random.Generator, others: Callable[[], np.ndarray]) -> np.ndarray:
+def starting_points(
+    target: Target, beta: float, rng: np.random.Generator, others: Callable[[], np.ndarray]
+) -> np.ndarray:
     """Points of positive density: around the model's initial point if possible, or else among `others()`."""
     origin = target.graph.origin
     for reach in (1.0, 0.1, 0.0, None):
@@ -32,7 +34,9 @@ def starting_points(target: Target, beta: float, rng: np.random.Generator, other
             return x[usable]
     graph = target.graph
     values = graph.at_origin(list(graph.logp.values()))
-    failing = [term.name for term, value in zip(graph.logp, values, strict=True) if not np.isfinite(value).all()]
+    failing = [
+        term.name for term, value in zip(graph.logp, values, strict=True) if not np.isfinite(value).all()
+    ]
     raise ValueError(
         f"No starting point has a finite log density and gradient. At the initial point the terms that fail are "
         f"{failing}. Check that the data are finite and inside the likelihood's support, or set initval=."
@@ -102,7 +106,10 @@ class Prior:
     def _normalised(self) -> tuple[Sample | None, str]:
         constrained = self.terms.parents(self.terms.prior_potentials)
         if flat := [rv.name for rv in self.terms.flat if rv not in constrained]:
-            return None, f"The prior of {', '.join(map(repr, flat))} is improper, so KL and ln Z do not exist."
+            return (
+                None,
+                f"The prior of {', '.join(map(repr, flat))} is improper, so KL and ln Z do not exist.",
+            )
         self._trial  # noqa: B018  (settles the block)
         if not self.block and not self.terms.prior_potentials:
             return None, ""
@@ -113,7 +120,10 @@ class Prior:
             return sample, ""
         names = ", ".join(repr(rv.name) for rv in self.block)
         cause = " ".join(sample.doubts) if sample else "It mixes discrete variables with unnormalised ones."
-        return None, f"The prior of {names} could not be normalised and may be improper, so KL and ln Z are unknown. {cause}"
+        return (
+            None,
+            f"The prior of {names} could not be normalised and may be improper, so KL and ln Z are unknown. {cause}",
+        )
 
     @property
     def failure(self) -> str:

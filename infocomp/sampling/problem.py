@@ -41,8 +41,13 @@ class PyMCProblem(Problem):
     def __init__(self, model: "CompiledModel", build: "Build", weights: np.ndarray | None) -> None:
         self.model, self.build, self.weights = model, build, weights
         self.record = build.labels.record(weights, build.source.prior_uses_data)
-        self.derived = frozenset(v.name for v in build.terms.model.deterministics if v.name not in build.source.coefficients)
-        self.attrs = {"tempered": ", ".join(t.name for t in build.terms.tempered), "potentials": json.dumps(model.potentials)}
+        self.derived = frozenset(
+            v.name for v in build.terms.model.deterministics if v.name not in build.source.coefficients
+        )
+        self.attrs = {
+            "tempered": ", ".join(t.name for t in build.terms.tempered),
+            "potentials": json.dumps(model.potentials),
+        }
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self.model, self.weights)
@@ -50,7 +55,7 @@ class PyMCProblem(Problem):
     @property
     def rung_draws(self) -> int:  # type: ignore[override]
         """The loss is noisier the more parameters there are."""
-        return int(np.clip(20 * self.build.graph.origin.size, 250, 1000))
+        return int(np.clip(14 * self.build.graph.origin.size, 250, 1000))
 
     def target(self, run: Run) -> Target:
         """The compiled density under this problem's weights."""
@@ -63,7 +68,9 @@ class PyMCProblem(Problem):
     def weighted(self, weights: np.ndarray) -> "PyMCProblem":
         return PyMCProblem(self.model, self.build, weights)  # type: ignore[arg-type]
 
-    def groups(self, x: np.ndarray, log_lik: np.ndarray, log_w: np.ndarray, chains: int, run: Run) -> dict[str, xr.Dataset]:
+    def groups(
+        self, x: np.ndarray, log_lik: np.ndarray, log_w: np.ndarray, chains: int, run: Run
+    ) -> dict[str, xr.Dataset]:
         """Every group that follows from draws of x."""
         groups = {
             "posterior": self.build.posterior(x, chains, run.var_names, run.cores),
@@ -80,7 +87,11 @@ class PyMCProblem(Problem):
         points = sample.points[spread_rows(sample, run)]
         log_w = points.log_lik / lam - complexity.log_z.value
         groups = self.groups(sample.target.centred(points), points.log_lik, log_w, run.chains, run)
-        statistics = {"lp": points.value(1 / lam), "diverging": np.zeros(run.size, dtype=bool), **sample.statistics}
+        statistics = {
+            "lp": points.value(1 / lam),
+            "diverging": np.zeros(run.size, dtype=bool),
+            **sample.statistics,
+        }
         groups["sample_stats"] = result.draws_group(statistics, run.chains)
         return Estimate(complexity, METHODS[sample.method], groups, {"sampler": sample.method})
 
@@ -115,7 +126,12 @@ class PyMCProblem(Problem):
                 raise Unsupported(f"There are no draws without data. {prior.failure}")
             return {"unconstrained": self.build.unconstrained(prior.draw(run.size, run.rng), run.chains)}
         sample = None
-        if start is not None and target.differentiable and not target.discrete.size and run.sampler in ("auto", "nuts"):
+        if (
+            start is not None
+            and target.differentiable
+            and not target.discrete.size
+            and run.sampler in ("auto", "nuts")
+        ):
             x = self.build.x_of(start)
             near_target, near = target.adapted(target.place(x[:: max(1, len(x) // 500)]))
             if near.usable(beta).any():
@@ -126,7 +142,9 @@ class PyMCProblem(Problem):
                 sample.doubts = doubts
         if sample is None:
             sample = routes.sample_posterior(target, prior, beta, run.but(progressbar=False))
-        group = self.build.unconstrained(sample.target.centred(sample.points[spread_rows(sample, run)]), run.chains)
+        group = self.build.unconstrained(
+            sample.target.centred(sample.points[spread_rows(sample, run)]), run.chains
+        )
         group.attrs["doubts"] = " ".join(sample.doubts)
         return {"unconstrained": group}
 
@@ -152,7 +170,10 @@ class PyMCProblem(Problem):
     @property
     def responses(self) -> np.ndarray:
         observed = self.build.labels.observed
-        rows = [np.reshape(observed.get(slot.name, np.zeros(slot.size)), (slot.size, -1))[:, 0] for slot in self.build.graph.points]
+        rows = [
+            np.reshape(observed.get(slot.name, np.zeros(slot.size)), (slot.size, -1))[:, 0]
+            for slot in self.build.graph.points
+        ]
         return np.concatenate(rows)
 
     def plug_in(self, fit: Groups, log_weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -171,7 +192,9 @@ class PyMCProblem(Problem):
     def log_prior(self, fit: Groups) -> np.ndarray:
         terms, graph = self.build.terms, self.build.graph
         parts = terms.model.logp([*terms.model.free_RVs, *terms.prior_potentials], jacobian=False)
-        return self.build.native(graph.centred([joined([parts])])[0])(self.build.x_of(fit), self.build.w, 1)[:, 0]
+        return self.build.native(graph.centred([joined([parts])])[0])(self.build.x_of(fit), self.build.w, 1)[
+            :, 0
+        ]
 
     def prior_marginals(self, names: Sequence[str], run: Run) -> Iterator[tuple[str, Any]]:
         from infocomp.sampling.laws import known_law
@@ -183,8 +206,19 @@ class PyMCProblem(Problem):
         draws = {"posterior": build.posterior(x, 1, names)}
         for name in names:
             rv = build.terms.model[name]
-            plain = rv in build.terms.model.free_RVs and rv not in prior.block and name not in build.source.shifted
-            law = known_law(rv, lambda values: build.evaluate(values, x[:4000] if build.terms.parents(values) else x[:1])) if plain else None
+            plain = (
+                rv in build.terms.model.free_RVs
+                and rv not in prior.block
+                and name not in build.source.shifted
+            )
+            law = (
+                known_law(
+                    rv,
+                    lambda values: build.evaluate(values, x[:4000] if build.terms.parents(values) else x[:1]),
+                )
+                if plain
+                else None
+            )
             yield name, law or result.stacked(draws, "posterior", name)
 
 

@@ -16,7 +16,7 @@ from infocomp.sampling.scout import missed_modes
 from infocomp.sampling.target import Sample, Target
 
 # SMC starts by itself only while `smc_work` is below this, which is some minutes on two cores.
-AUTOMATIC_SMC_LIMIT = 400_000
+AUTOMATIC_SMC_LIMIT = 80_000
 MISSED = "A search from the prior found a mode that holds posterior mass but almost none of the draws."
 
 
@@ -30,7 +30,9 @@ def can_anneal(target: Target, prior: Prior, run: Run) -> bool:
     """Whether SMC is asked for, or may be used unasked."""
     if run.sampler == "smc" and prior.failure:
         raise Unsupported(f'sampler="smc" starts from draws of the prior. {prior.failure}')
-    return run.sampler == "smc" or (run.sampler == "auto" and not prior.failure and smc_work(target) < AUTOMATIC_SMC_LIMIT)
+    return run.sampler == "smc" or (
+        run.sampler == "auto" and not prior.failure and smc_work(target) < AUTOMATIC_SMC_LIMIT
+    )
 
 
 def chains_first(target: Target, anneal: bool, run: Run) -> bool:
@@ -82,7 +84,10 @@ def by_chains(target: Target, prior: Prior, beta: float, run: Run) -> Sample:
     else:
         sample = steps.sample(target, beta, starts[0], run)
         if target.discrete.size:
-            sample.doubts = [*nuts.chain_doubts(sample), "PyMC's step methods give no ln Z for discrete variables."]
+            sample.doubts = [
+                *nuts.chain_doubts(sample),
+                "PyMC's step methods give no ln Z for discrete variables.",
+            ]
             return sample
         nuts.assess(sample, run)
     if not sample.doubts:
@@ -108,10 +113,21 @@ def sample_posterior(target: Target, prior: Prior, beta: float, run: Run) -> Sam
 def control_of(sample: Sample) -> np.ndarray:
     """A zero-mean series that follows the log-likelihood; zeros where gradients cannot supply one."""
     target, points = sample.target, sample.points
-    if sample.walls or not target.smooth or not target.free.size or len(points) < 4 * LEAST_DRAWS * sample.chains:
+    if (
+        sample.walls
+        or not target.smooth
+        or not target.free.size
+        or len(points) < 4 * LEAST_DRAWS * sample.chains
+    ):
         return np.zeros(len(points))
     free = target.free
-    return control(points.x[:, free], points.log_lik, points.slope[:, free], points.score(sample.beta)[:, free], sample.chains)
+    return control(
+        points.x[:, free],
+        points.log_lik,
+        points.slope[:, free],
+        points.score(sample.beta)[:, free],
+        sample.chains,
+    )
 
 
 def evidence(sample: Sample, prior: Prior, run: Run) -> tuple[float, float]:

@@ -44,7 +44,9 @@ class Population:
     def _next_beta(self, limit: float) -> float:
         log_lik = self.points.log_lik[np.isfinite(self.points.log_lik)]
         if not log_lik.size:
-            raise ValueError("The likelihood is zero, or NaN, at every draw from the prior. Check the data against its support.")
+            raise ValueError(
+                "The likelihood is zero, or NaN, at every draw from the prior. Check the data against its support."
+            )
         log_lik = log_lik - log_lik.max()
 
         def surplus(log_step: float) -> float:
@@ -113,7 +115,9 @@ def population_size(run: Run) -> int:
     return -(-max(run.size, 4000) // ISLANDS) * ISLANDS
 
 
-def anneal(target: Target, prior: np.ndarray, stops: list[float], run: Run, log_mass: float = 0.0) -> Iterator[Population]:
+def anneal(
+    target: Target, prior: np.ndarray, stops: list[float], run: Run, log_mass: float = 0.0
+) -> Iterator[Population]:
     """Carry draws from the prior to each β in `stops` in turn, yielding the population after every stage.
 
     `log_mass` is ln of the integral of the prior as compiled.
@@ -148,7 +152,9 @@ def finish(population: Population, modes: list[Gaussian]) -> Sample:
     for _ in range(2 + bool(modes)):
         with np.errstate(all="ignore"):
             mixtures = [
-                GaussianMixture.fit(half.x[:, target.free], target.free_score(half, beta), rng).joined(modes, 0.2)
+                GaussianMixture.fit(half.x[:, target.free], target.free_score(half, beta), rng).joined(
+                    modes, 0.2
+                )
                 for half in population.halves()
             ]
         population.mix(mixtures, least=3)
@@ -169,7 +175,9 @@ def finish(population: Population, modes: list[Gaussian]) -> Sample:
     gap, allowed = bridge.log_z - sample.log_z[0], 4 * np.hypot(bridge.mcse, sample.log_z[1]) + 0.02
     # Either estimate errs by missing mass, so a bridge that overlaps well and finds more is believed.
     if gap < -allowed or (gap > allowed and bridge.overlap < 0.3):
-        sample.doubts.append(f"Annealing and bridge sampling give values of ln Z that are {abs(gap):.2g} nats apart.")
+        sample.doubts.append(
+            f"Annealing and bridge sampling give values of ln Z that are {abs(gap):.2g} nats apart."
+        )
     elif bridge.mcse < sample.log_z[1] or gap > allowed:
         sample.log_z = (bridge.log_z, bridge.mcse)
         sample.doubts = [] if bridge.overlap >= 0.1 else sample.doubts

@@ -19,7 +19,10 @@ def sample(target: Target, beta: float, start: np.ndarray, run: Run) -> Sample:
     with pm.Model() as model:
         for slot in graph.layout:
             name, level = f"v{len(model.free_RVs)}", levels.get(slot.start)
-            options = {"shape": slot.size, "initval": start[slot.span].astype(float if level is None else int)}
+            options = {
+                "shape": slot.size,
+                "initval": start[slot.span].astype(float if level is None else int),
+            }
             if level is None:
                 pm.Flat(name, **options)
             elif level:
@@ -27,7 +30,9 @@ def sample(target: Target, beta: float, start: np.ndarray, run: Run) -> Sample:
             else:
                 pm.DiscreteUniform(name, -(2**31), 2**31, **options)
         x = pt.concatenate([rv.astype("float64") for rv in model.free_RVs])
-        pm.Potential("target", graph_replace(density, {graph.x: x, graph.w: pt.constant(target.w)}, strict=False))
+        pm.Potential(
+            "target", graph_replace(density, {graph.x: x, graph.w: pt.constant(target.w)}, strict=False)
+        )
         trace = pm.sample(
             run.draws,
             tune=max(run.tune, 1000),
@@ -47,4 +52,11 @@ def sample(target: Target, beta: float, start: np.ndarray, run: Run) -> Sample:
         for name in ("diverging", "energy", "step_size", "tree_depth")
         if name in trace.sample_stats and trace.sample_stats[name].ndim == 2
     }
-    return Sample(target, beta, target.evaluate(draws.reshape(run.size, -1).astype(float)), run.chains, "pymc", statistics)
+    return Sample(
+        target,
+        beta,
+        target.evaluate(draws.reshape(run.size, -1).astype(float)),
+        run.chains,
+        "pymc",
+        statistics,
+    )

@@ -131,7 +131,9 @@ class Target:
         """The points in the model's own parametrisation."""
         x, (location, log_scale) = points.x.copy(), points.hierarchy
         with np.errstate(all="ignore"):
-            x[:, self.graph.hierarchical] = self.c * location + np.exp(self.c * log_scale) * x[:, self.graph.hierarchical]
+            x[:, self.graph.hierarchical] = (
+                self.c * location + np.exp(self.c * log_scale) * x[:, self.graph.hierarchical]
+            )
         return x
 
     def place(self, centred: np.ndarray) -> Points:
@@ -142,7 +144,9 @@ class Target:
     def _moved(self, centred: np.ndarray, known: Points) -> Points:
         x, (location, log_scale) = centred.copy(), known.hierarchy
         with np.errstate(all="ignore"):
-            x[:, self.graph.hierarchical] = (x[:, self.graph.hierarchical] - self.c * location) / np.exp(self.c * log_scale)
+            x[:, self.graph.hierarchical] = (x[:, self.graph.hierarchical] - self.c * location) / np.exp(
+                self.c * log_scale
+            )
         return self.evaluate(x)
 
     def adapted(self, points: Points) -> tuple["Target", Points]:

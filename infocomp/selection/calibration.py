@@ -28,9 +28,13 @@ def _draws(problem: Problem, groups: Groups, target: Target) -> np.ndarray:
         base, _, inside = name.rstrip("]").partition("[")
         posterior = problem.posterior(groups, [base])
         variable = posterior[checks.choice(base, "target", list(map(str, posterior.data_vars)))]
-        for dim, label in zip(variable.dims[2:], filter(None, map(str.strip, inside.split(","))), strict=False):
+        for dim, label in zip(
+            variable.dims[2:], filter(None, map(str.strip, inside.split(","))), strict=False
+        ):
             labels = list(variable[dim].values.astype(str))
-            variable = variable.isel({dim: labels.index(checks.choice(label, f"The index of {base!r}", labels))})
+            variable = variable.isel(
+                {dim: labels.index(checks.choice(label, f"The index of {base!r}", labels))}
+            )
         columns.append(variable.values.reshape(variable.shape[0] * variable.shape[1], -1))
     return np.concatenate(columns, axis=1).astype(float)
 
@@ -47,15 +51,36 @@ def _reach(draws: np.ndarray, point: np.ndarray, level: float) -> float:
     return float(np.sqrt(distance[-1] / np.quantile(distance[:-1] / (1 - distance[:-1]), level)))
 
 
-def _replicate(problem: Problem, lam: float, target: Target, level: float, start: Groups, estimate: np.ndarray, run: Run, seed: int) -> tuple[float, str]:
+def _replicate(
+    problem: Problem,
+    lam: float,
+    target: Target,
+    level: float,
+    start: Groups,
+    estimate: np.ndarray,
+    run: Run,
+    seed: int,
+) -> tuple[float, str]:
     rng = np.random.default_rng(seed)
     n = problem.record.n
-    groups = problem.refit(lam, problem.point_weights * np.bincount(rng.integers(n, size=n), minlength=n), run.but(rng=rng, progressbar=False), start)
+    groups = problem.refit(
+        lam,
+        problem.point_weights * np.bincount(rng.integers(n, size=n), minlength=n),
+        run.but(rng=rng, progressbar=False),
+        start,
+    )
     return _reach(_draws(problem, groups, target), estimate, level), result.doubts_of(groups)
 
 
 def coverage(
-    problem: Problem, lams: np.ndarray | None, run: Run, *, target: Target = None, level: float = 0.95, bootstraps: int = 300, executor: Any = None
+    problem: Problem,
+    lams: np.ndarray | None,
+    run: Run,
+    *,
+    target: Target = None,
+    level: float = 0.95,
+    bootstraps: int = 300,
+    executor: Any = None,
 ) -> Curve:
     """Syring and Martin (2019). See `select_lambda` for the options."""
     level, bootstraps = checks.fraction(level, "level"), checks.count(bootstraps, "bootstraps", least=20)
@@ -68,17 +93,26 @@ def coverage(
         start = problem.refit(lam, problem.point_weights, run.but(draws=4 * run.draws))
         estimate = _draws(problem, start, target).mean(axis=0)
         if 4 * estimate.size > run.size:
-            raise ValueError(f"A joint region of {estimate.size} numbers needs more draws. Name a target, or raise draws.")
+            raise ValueError(
+                f"A joint region of {estimate.size} numbers needs more draws. Name a target, or raise draws."
+            )
         work = partial(_replicate, problem, lam, target, level, start, estimate, run)
-        outcomes = [outcome for _, outcome in completed(work, seeds[:count], executor, run, f"Bootstrap at λ = {lam:.3g}")]
+        outcomes = [
+            outcome
+            for _, outcome in completed(work, seeds[:count], executor, run, f"Bootstrap at λ = {lam:.3g}")
+        ]
         good = [outcome for outcome in outcomes if not isinstance(outcome, BaseException)]
         if len(good) < count:
             error = next(outcome for outcome in outcomes if isinstance(outcome, BaseException))
             if not good:
                 raise error
-            doubts.append(f"At λ = {lam:.3g}, {count - len(good)} of {count} bootstrap fits failed: {error!r}")
+            doubts.append(
+                f"At λ = {lam:.3g}, {count - len(good)} of {count} bootstrap fits failed: {error!r}"
+            )
         if len(shaky := [doubt for _, doubt in good if doubt]) > count / 10:
-            doubts.append(f"At λ = {lam:.3g}, {len(shaky)} of {count} bootstrap fits are in doubt. {shaky[0]}")
+            doubts.append(
+                f"At λ = {lam:.3g}, {len(shaky)} of {count} bootstrap fits are in doubt. {shaky[0]}"
+            )
         return np.sort([reach for reach, _ in good])
 
     free = lams is None
@@ -86,19 +120,35 @@ def coverage(
         # Near a Gaussian a credible set grows as √λ, so a short pilot shows where to look.
         centre = 1.0
         for _ in range(2):
-            centre = float(np.clip(centre * np.quantile(reaches(centre, min(40, bootstraps)), level) ** 2, centre / 1e4, centre * 1e4))
+            centre = float(
+                np.clip(
+                    centre * np.quantile(reaches(centre, min(40, bootstraps)), level) ** 2,
+                    centre / 1e4,
+                    centre * 1e4,
+                )
+            )
         lams = centre * np.array([0.5, 1.0, 2.0])
         doubts.clear()
     found = along(lams, lambda lam: reaches(lam, bootstraps), run, "Coverage")
     shares = [(np.mean(reach <= 1), reach.size) for reach in found]
-    criterion, mcse = padded([(p, np.sqrt(max(p * (1 - p), 1 / size) / size)) for p, size in shares], lams.size)
+    criterion, mcse = padded(
+        [(p, np.sqrt(max(p * (1 - p), 1 / size) / size)) for p, size in shares], lams.size
+    )
     # How far the sets must still grow falls with λ; the chosen λ is where it crosses 1.
     excess = np.log([np.quantile(reach, level) + 1e-300 for reach in found])
     crossing = np.interp(0.0, -np.minimum.accumulate(excess), np.log(lams[: len(found)]))
     chosen = np.exp(crossing) if free else lams[np.abs(np.log(lams) - crossing).argmin()]
     flat = len(found) > 1 and np.ptp(excess) < 0.02 * np.log(lams[len(found) - 1] / lams[0])
     described = "the joint region" if target is None else getattr(target, "__name__", str(target))
-    return Curve(lams, criterion, mcse, float(chosen), bool(flat), doubts[:2], {"level": level, "target": described, "bootstraps": bootstraps})
+    return Curve(
+        lams,
+        criterion,
+        mcse,
+        float(chosen),
+        bool(flat),
+        doubts[:2],
+        {"level": level, "target": described, "bootstraps": bootstraps},
+    )
 
 
 def fisher(problem: Problem, lams: np.ndarray | None, run: Run) -> Curve:
@@ -107,8 +157,12 @@ def fisher(problem: Problem, lams: np.ndarray | None, run: Run) -> Curve:
     gradients = gradients * np.sqrt(problem.point_weights)[:, None]
     scale = np.sqrt(np.diag(hessian))
     if len(gradients) <= len(hessian) or np.linalg.cond(gradients / scale) > 1e5:
-        raise Unsupported('method="fisher" needs more observations than parameters, each with a gradient of its own.')
+        raise Unsupported(
+            'method="fisher" needs more observations than parameters, each with a gradient of its own.'
+        )
     matched = float(np.trace(hessian) / np.trace(hessian @ np.linalg.solve(gradients.T @ gradients, hessian)))
     grid = matched * 2.0 ** np.linspace(-2, 2, 9) if lams is None else lams
     criterion = np.abs(np.log(grid / matched))
-    return Curve(grid, criterion, np.zeros(grid.size), float(grid[criterion.argmin()]), attrs={"matched": matched})
+    return Curve(
+        grid, criterion, np.zeros(grid.size), float(grid[criterion.argmin()]), attrs={"matched": matched}
+    )

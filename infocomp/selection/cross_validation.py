@@ -12,10 +12,14 @@ from infocomp.result import Groups
 from infocomp.selection.curve import Curve
 
 
-def leave_one_out(problem: Problem, lams: np.ndarray, run: Run, *, max_refits: int = 50, executor: Any = None) -> Curve:
+def leave_one_out(
+    problem: Problem, lams: np.ndarray, run: Run, *, max_refits: int = 50, executor: Any = None
+) -> Curve:
     """See `select_lambda` for the options."""
     if problem.record.measure == "loss":
-        raise Unsupported('A general loss has no predictive density to score. Use method="safebayes" or "coverage".')
+        raise Unsupported(
+            'A general loss has no predictive density to score. Use method="safebayes" or "coverage".'
+        )
     max_refits, weights = checks.count(max_refits, "max_refits", least=0), problem.point_weights
     doubts: list[str] = []
     previous: Groups | None = None
@@ -26,9 +30,14 @@ def leave_one_out(problem: Problem, lams: np.ndarray, run: Run, *, max_refits: i
             scores = Scores.exact(*exact)
         else:
             previous = groups = problem.refit(lam, weights, run, previous)
-            scores = importance_scores(lambda rows: problem.pointwise(groups, rows), weights / lam, run.chains, run.size)
+            scores = importance_scores(
+                lambda rows: problem.pointwise(groups, rows), weights / lam, run.chains, run.size
+            )
             worst = scores.doubtful[np.argsort(-scores.pareto_k[scores.doubtful])][:max_refits]
-            notes = [result.doubts_of(groups), *refit(scores, problem, lam, "gibbs", list(worst[:, None]), run, groups, executor)]
+            notes = [
+                result.doubts_of(groups),
+                *refit(scores, problem, lam, "gibbs", list(worst[:, None]), run, groups, executor),
+            ]
             if scores.doubtful.size:
                 notes.append(f"Pareto k is high for {scores.doubtful.size} more points than max_refits.")
             doubts.extend(f"At λ = {lam:.3g}: {note}" for note in notes if note)

@@ -23,12 +23,21 @@ def looks_sorted(values: np.ndarray) -> bool:
     ranks -= ranks.mean()
     if values.size < 20 or not ranks.any():
         return False
-    trend, neighbours = np.corrcoef(ranks, np.arange(values.size))[0, 1], ranks[1:] @ ranks[:-1] / (ranks @ ranks)
+    trend, neighbours = (
+        np.corrcoef(ranks, np.arange(values.size))[0, 1],
+        ranks[1:] @ ranks[:-1] / (ranks @ ranks),
+    )
     return bool(max(abs(trend), neighbours) * np.sqrt(values.size) > 4)
 
 
 def _sampled(
-    problem: Problem, lam: float, loss: str, order: np.ndarray, first: tuple[int, Groups | None], run: Run, doubts: list[str]
+    problem: Problem,
+    lam: float,
+    loss: str,
+    order: np.ndarray,
+    first: tuple[int, Groups | None],
+    run: Run,
+    doubts: list[str],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each term and its share of the variance. Terms whose mean the draws cannot estimate are NaN."""
     weights, (i, groups) = problem.point_weights, first
@@ -44,7 +53,9 @@ def _sampled(
         seen = np.cumsum(times(weights[rows], values), axis=1) / lam
         with np.errstate(invalid="ignore"):
             log_weights = normalised(np.c_[np.zeros(len(values)), seen[:, :-1]], axis=0)
-            used = int(np.argmin(np.r_[effective_size(log_weights, axis=0) >= KEPT_SHARE * len(values), False]))
+            used = int(
+                np.argmin(np.r_[effective_size(log_weights, axis=0) >= KEPT_SHARE * len(values), False])
+            )
             log_weights, values, rows = log_weights[:, :used], values[:, :used], rows[:used]
             shares = np.exp(log_weights)
             if loss == "r-log":
@@ -57,26 +68,47 @@ def _sampled(
                 found = -problem.plug_in(groups, log_weights, rows)
                 # The plug-in is not an average; the two halves of the draws show how much it varies.
                 half = len(values) // 2
-                other = -problem.plug_in(groups, normalised(np.where(np.arange(len(values))[:, None] < half, log_weights, -1e300), axis=0), rows)
+                other = -problem.plug_in(
+                    groups,
+                    normalised(np.where(np.arange(len(values))[:, None] < half, log_weights, -1e300), axis=0),
+                    rows,
+                )
                 influence, variances[i : i + used] = np.zeros_like(values), (found - other) ** 2
         # Under a vague prior the first losses have so heavy a tail that their mean is unknown or infinite.
-        settled = settled or i > order.size // 2 or (i > 0 and tail_shape(-values[:, 0]) < 0.7 and not result.doubts_of(groups))
+        settled = (
+            settled
+            or i > order.size // 2
+            or (i > 0 and tail_shape(-values[:, 0]) < 0.7 and not result.doubts_of(groups))
+        )
         if settled or (not i and tail_shape(-values[:, 0]) < 0.7):
             terms[i : i + used] = found
-            variances[i : i + used] += mcse(influence[:, np.isfinite(found)].sum(axis=1) * len(values), run.chains) ** 2 / used
+            variances[i : i + used] += (
+                mcse(influence[:, np.isfinite(found)].sum(axis=1) * len(values), run.chains) ** 2 / used
+            )
             doubts.extend(filter(None, [result.doubts_of(groups)]))
         i += used
     return terms, variances
 
 
-def safebayes(problem: Problem, lams: np.ndarray, run: Run, *, loss: str = "r-log", order: Any = "auto", skip: int | None = None) -> Curve:
+def safebayes(
+    problem: Problem,
+    lams: np.ndarray,
+    run: Run,
+    *,
+    loss: str = "r-log",
+    order: Any = "auto",
+    skip: int | None = None,
+) -> Curve:
     """See `select_lambda` for the options."""
     loss, n = checks.choice(str(loss).lower(), "loss", ["r-log", "i-log", "predictive"]), problem.record.n
     if loss == "predictive" and problem.record.measure == "loss":
         raise Unsupported('A general loss has no predictive density. Use loss="r-log" or "i-log".')
     if isinstance(order, str):
         checks.choice(order, "order", ["auto", "given", "shuffled"])
-        shuffles = int(order == "shuffled" or (order == "auto" and problem.exchangeable and looks_sorted(problem.responses)))
+        shuffles = int(
+            order == "shuffled"
+            or (order == "auto" and problem.exchangeable and looks_sorted(problem.responses))
+        )
     else:
         shuffles = checks.count(order, "order")
     if shuffles and not problem.exchangeable:
@@ -103,12 +135,25 @@ def safebayes(problem: Problem, lams: np.ndarray, run: Run, *, loss: str = "r-lo
     if skip is not None:
         kept[:, : checks.count(skip, "skip", least=0, most=n - 1)] = False
     if not kept.any():
-        raise ValueError(f'Every {loss} term is infinite, because a member with weight gives it zero density. Use loss="predictive".')
+        raise ValueError(
+            f'Every {loss} term is infinite, because a member with weight gives it zero density. Use loss="predictive".'
+        )
     weights = np.array([problem.point_weights[one] for one in orders]) * kept
     totals = times(weights, terms).sum(axis=2)
     variance = times(weights**2, variances).sum(axis=2).mean(axis=1) / len(orders)
     if len(orders) > 1:
         variance = np.maximum(variance, (totals - totals.mean(axis=0)).var(axis=1, ddof=1) / len(orders))
     points = list(zip(totals.mean(axis=1), np.sqrt(variance), strict=True))
-    notes = [f"{len(doubts)} refits on data prefixes are in doubt. {doubts[0]}"] if len(doubts) > len(points) * len(orders) else []
-    return Curve.minimised(lams, points, notes, loss=loss, order=f"{shuffles} shuffled" if shuffles else "given", left_out=int((~kept).sum(axis=1).max()))
+    notes = (
+        [f"{len(doubts)} refits on data prefixes are in doubt. {doubts[0]}"]
+        if len(doubts) > len(points) * len(orders)
+        else []
+    )
+    return Curve.minimised(
+        lams,
+        points,
+        notes,
+        loss=loss,
+        order=f"{shuffles} shuffled" if shuffles else "given",
+        left_out=int((~kept).sum(axis=1).max()),
+    )

@@ -16,7 +16,14 @@ def main(arguments):
         getattr(importlib.import_module(f"tests.benchmarks.{module}"), name)()
         return
     for argument in arguments or MODULES:
-        names = [argument] if "." in argument else [f"{argument}.{f.__name__}" for f in importlib.import_module(f"tests.benchmarks.{argument}").BENCHMARKS]
+        names = (
+            [argument]
+            if "." in argument
+            else [
+                f"{argument}.{f.__name__}"
+                for f in importlib.import_module(f"tests.benchmarks.{argument}").BENCHMARKS
+            ]
+        )
         for name in names:
             subprocess.run([sys.executable, "-m", "tests.benchmarks", name], check=True)
 

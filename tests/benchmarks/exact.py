@@ -39,7 +39,12 @@ def estimators():
 
     def scipy(x):
         kde = stats.gaussian_kde(x)
-        grid = np.unique(np.r_[np.quantile(x, np.linspace(0, 1, 500)), np.linspace(x.min() - 5 * kde.factor * x.std(), x.max() + 5 * kde.factor * x.std(), 1500)])
+        grid = np.unique(
+            np.r_[
+                np.quantile(x, np.linspace(0, 1, 500)),
+                np.linspace(x.min() - 5 * kde.factor * x.std(), x.max() + 5 * kde.factor * x.std(), 1500),
+            ]
+        )
         values = kde(grid)
         return lambda at: np.interp(at, grid, values, 0, 0)
 
@@ -68,7 +73,10 @@ def density_accuracy():
     for name, truth in (REFERENCE | FRESH).items():
         for n in (1000, 10_000):
             samples = [truth.sample(n, RNG) for _ in range(10)]
-            rows[name, n] = {label: 1000 * np.mean([error(truth, method, x) for x in samples]) for label, method in methods.items()}
+            rows[name, n] = {
+                label: 1000 * np.mean([error(truth, method, x) for x in samples])
+                for label, method in methods.items()
+            }
     table = pd.DataFrame(rows).T
     table["best peer"] = table.iloc[:, 2:].min(axis=1)
     print("1000 × squared Hellinger error", table.round(2).to_string(), sep="\n")
@@ -88,17 +96,38 @@ def density_speed():
         for n in (10**3, 10**6, 10**7):
             x = REFERENCE[name].sample(n, RNG)
             peer = {"khisto": lambda _, x=x: khisto.histogram(x)}
-            report(f"{name}, n = {n:,}", side_by_side(7 if n < 10**7 else 3, **{"MDL histogram": lambda _, x=x: ic.mdl(ic.Histograms(), x)}, **peer))
+            report(
+                f"{name}, n = {n:,}",
+                side_by_side(
+                    7 if n < 10**7 else 3,
+                    **{"MDL histogram": lambda _, x=x: ic.mdl(ic.Histograms(), x)},
+                    **peer,
+                ),
+            )
             if n < 10**7:
-                report(f"{name}, n = {n:,}", side_by_side(5, **{"Gibbs polynomials": lambda _, x=x: ic.gibbs(ic.PiecewisePolynomials(), x)}, **peer))
+                report(
+                    f"{name}, n = {n:,}",
+                    side_by_side(
+                        5,
+                        **{"Gibbs polynomials": lambda _, x=x: ic.gibbs(ic.PiecewisePolynomials(), x)},
+                        **peer,
+                    ),
+                )
 
 
 def start_up():
     def run(code):
         return lambda _: subprocess.run([sys.executable, "-c", code], check=True)
 
-    first = "import numpy, infocomp as ic; ic.mdl(ic.Histograms(), numpy.random.default_rng().normal(size=1000))"
-    report("a new process", side_by_side(5, **{"first histogram": run(first), "import xarray, numba": run("import xarray, numba")}))
+    first = (
+        "import numpy, infocomp as ic; ic.mdl(ic.Histograms(), numpy.random.default_rng().normal(size=1000))"
+    )
+    report(
+        "a new process",
+        side_by_side(
+            5, **{"first histogram": run(first), "import xarray, numba": run("import xarray, numba")}
+        ),
+    )
 
 
 def dna_like(n):
@@ -117,15 +146,25 @@ def english():
 def sequence_accuracy():
     import vlmc
 
-    for label, x in (("DNA-like, 10⁴", dna_like(12_000)), ("DNA-like, 10⁵", dna_like(120_000)), ("English", english())):
+    for label, x in (
+        ("DNA-like, 10⁴", dna_like(12_000)),
+        ("DNA-like, 10⁵", dna_like(120_000)),
+        ("English", english()),
+    ):
         k, train, test = int(x.max()) + 1, x[: x.size * 5 // 6], x[x.size * 5 // 6 :]
         model, rows = ic.ContextTrees(10, alphabet=k), test.tolist()
         losses = {"infocomp": ic.predictive(ic.gibbs(model, train), model).log_loss(test, skip=10)}
         for beta in (1 - 2.0 ** max(1 - k, -50), 0.99):
             peer = vlmc.VLMC(k, 10, beta=beta)
             peer.fit([train.tolist()])
-            losses[f"vlmc (stop {beta:.3g})"] = -np.mean([np.log(peer.predict_proba(rows[i - 10 : i])[rows[i]]) for i in range(10, len(rows))])
-        print(f"held-out log-loss, {label}:", *(f"| {name} {value:.4f}" for name, value in losses.items()), flush=True)
+            losses[f"vlmc (stop {beta:.3g})"] = -np.mean(
+                [np.log(peer.predict_proba(rows[i - 10 : i])[rows[i]]) for i in range(10, len(rows))]
+            )
+        print(
+            f"held-out log-loss, {label}:",
+            *(f"| {name} {value:.4f}" for name, value in losses.items()),
+            flush=True,
+        )
 
 
 def sequence_speed():
@@ -134,14 +173,20 @@ def sequence_speed():
     x = dna_like(10**7).astype(np.uint8)
     ours = side_by_side(3, trees=lambda _: ic.gibbs(ic.ContextTrees(10), x))["trees"]
     memory, rows = peak_megabytes(), [x.tolist()]
-    report("context trees, depth 10, 10⁷ symbols", {"ic.gibbs": ours, "vlmc": timed(lambda: vlmc.VLMC(4, 10).fit(rows))[0]})
+    report(
+        "context trees, depth 10, 10⁷ symbols",
+        {"ic.gibbs": ours, "vlmc": timed(lambda: vlmc.VLMC(4, 10).fit(rows))[0]},
+    )
     print(f"  peak memory: {memory:.0f} MB, and with vlmc {peak_megabytes():.0f} MB", flush=True)
 
 
 def many_candidates():
     x = RNG.normal(size=1000)
     for family in (stats.norm(np.linspace(-3, 3, 10**5)), stats.t(4, np.linspace(-3, 3, 10**5))):
-        print(f"10⁵ candidates of stats.{family.dist.name} × 10³ points: {timed(lambda f=family: ic.gibbs(ic.Candidates(f), x))[0]:.3g} s", flush=True)
+        print(
+            f"10⁵ candidates of stats.{family.dist.name} × 10³ points: {timed(lambda f=family: ic.gibbs(ic.Candidates(f), x))[0]:.3g} s",
+            flush=True,
+        )
 
 
 BENCHMARKS = [density_accuracy, density_speed, start_up, sequence_accuracy, sequence_speed, many_candidates]

@@ -21,7 +21,11 @@ def side_by_side(repeats, **works):
 def report(label, times):
     """The first entry is infocomp's; each other is followed by how many times longer it took."""
     (name, ours), *others = times.items()
-    print(f"{label}: {name} {ours:.3g} s", *(f"| {other} {t:.3g} s ({t / ours:.2f}×)" for other, t in others), flush=True)
+    print(
+        f"{label}: {name} {ours:.3g} s",
+        *(f"| {other} {t:.3g} s ({t / ours:.2f}×)" for other, t in others),
+        flush=True,
+    )
 
 
 def peak_megabytes():

@@ -26,7 +26,11 @@ def hierarchy(groups):
     index = SEEDS.integers(groups, size=8 * groups)
     with pm.Model() as model:
         effect = pm.Normal("mu") + pm.HalfNormal("tau") * pm.Normal("z", shape=groups)
-        pm.Poisson("y", pm.math.exp(effect[index]), observed=SEEDS.poisson(np.exp(SEEDS.normal(1, 0.5, groups))[index]))
+        pm.Poisson(
+            "y",
+            pm.math.exp(effect[index]),
+            observed=SEEDS.poisson(np.exp(SEEDS.normal(1, 0.5, groups))[index]),
+        )
     return model
 
 
@@ -44,7 +48,10 @@ def one_fit():
         "hierarchical Poisson, 200 parameters": lambda: hierarchy(198),
         "logistic, n = 10,000, 20 parameters": lambda: logistic(10_000, 20),
     }.items():
-        works = {"ic.gibbs": lambda _, make=make: ic.gibbs(make(), **OPTIONS), "pm.sample": lambda _, make=make: pm.sample(model=make(), **OPTIONS)}
+        works = {
+            "ic.gibbs": lambda _, make=make: ic.gibbs(make(), **OPTIONS),
+            "pm.sample": lambda _, make=make: pm.sample(model=make(), **OPTIONS),
+        }
         report(f"{label}, first call", side_by_side(1, **works))
         report(label, side_by_side(3, **works))
 
@@ -53,7 +60,10 @@ def further_lambda():
     model = regression(200, 10).model()
     compiled = ic.compile(model, quiet=True)
     ic.gibbs(compiled, **OPTIONS)
-    works = {"ic.gibbs": lambda i: ic.gibbs(compiled, lam=2 + i, **OPTIONS), "pm.sample": lambda _: pm.sample(model=model, **OPTIONS)}
+    works = {
+        "ic.gibbs": lambda i: ic.gibbs(compiled, lam=2 + i, **OPTIONS),
+        "pm.sample": lambda _: pm.sample(model=model, **OPTIONS),
+    }
     report("a further λ", side_by_side(5, **works))
 
 
@@ -67,7 +77,13 @@ def evidence():
             return np.concatenate([variance, np.sqrt(variance) * stats.norm.ppf(u[..., 1:])], axis=-1)
 
         def log_lik(v):
-            return -(truth.y.size * np.log(2 * np.pi * v[..., 0]) + ((truth.y - v[..., 1:] @ truth.X.T) ** 2).sum(axis=-1) / v[..., 0]) / 2
+            return (
+                -(
+                    truth.y.size * np.log(2 * np.pi * v[..., 0])
+                    + ((truth.y - v[..., 1:] @ truth.X.T) ** 2).sum(axis=-1) / v[..., 0]
+                )
+                / 2
+            )
 
         def nested():
             sampler = dynesty.NestedSampler(log_lik, transform, truth.X.shape[1] + 1, nlive=50)
@@ -75,25 +91,43 @@ def evidence():
             return sampler.results["logz"][-1]
 
         def neural():
-            sampler = nautilus.Sampler(transform, log_lik, truth.X.shape[1] + 1, n_live=300, vectorized=True, n_networks=1)
+            sampler = nautilus.Sampler(
+                transform, log_lik, truth.X.shape[1] + 1, n_live=300, vectorized=True, n_networks=1
+            )
             sampler.run(n_eff=1000)
             return sampler.log_z
 
         return {"dynesty": nested, "nautilus": neural}
 
     def smc(truth):
-        values = pm.sample_smc(model=truth.model(), progressbar=False)["sample_stats"]["log_marginal_likelihood"].values
-        return np.mean([np.array(chain, dtype=float)[np.isfinite(np.array(chain, dtype=float))][-1] for chain in values])
+        values = pm.sample_smc(model=truth.model(), progressbar=False)["sample_stats"][
+            "log_marginal_likelihood"
+        ].values
+        return np.mean(
+            [np.array(chain, dtype=float)[np.isfinite(np.array(chain, dtype=float))][-1] for chain in values]
+        )
 
     for n, d in ((200, 10), (500, 50)):
         rows = {}
         for _ in range(3):
             truth = regression(n, d)
-            works = {"ic.gibbs": lambda t=truth: float(ic.gibbs(t.model(), progressbar=False)["complexity"]["log_z"]), "pm.sample_smc": lambda t=truth: smc(t)}
+            works = {
+                "ic.gibbs": lambda t=truth: float(
+                    ic.gibbs(t.model(), progressbar=False)["complexity"]["log_z"]
+                ),
+                "pm.sample_smc": lambda t=truth: smc(t),
+            }
             for name, work in (works | (peers(truth) if d == 10 else {})).items():
                 seconds, value = timed(work)
                 rows.setdefault(name, []).append((seconds, (value - truth.complexity(1)["log_z"]) ** 2))
-        print(f"ln Z, {d} parameters:", *(f"| {name} error {np.mean(r, axis=0)[1] ** 0.5:.3g} in {np.median(r, axis=0)[0]:.3g} s" for name, r in rows.items()), flush=True)
+        print(
+            f"ln Z, {d} parameters:",
+            *(
+                f"| {name} error {np.mean(r, axis=0)[1] ** 0.5:.3g} in {np.median(r, axis=0)[0]:.3g} s"
+                for name, r in rows.items()
+            ),
+            flush=True,
+        )
 
 
 def path():
@@ -116,17 +150,29 @@ def path():
         ours, theirs = ic.compile(truth.model(), quiet=True), nutpie.compile_pymc_model(by_hand(truth))
         works = {
             "ic.path": lambda _, m=ours: ic.path(m, lam=lams, progressbar=False),
-            "20 nutpie runs": lambda _, m=theirs: [nutpie.sample(m.with_data(beta=1 / lam), chains=4, progress_bar=False) for lam in lams],
+            "20 nutpie runs": lambda _, m=theirs: [
+                nutpie.sample(m.with_data(beta=1 / lam), chains=4, progress_bar=False) for lam in lams
+            ],
         }
         report(f"path, {d} parameters, compiled", side_by_side(3, **works))
-        whole = np.median([timed(lambda n=n, d=d: ic.path(regression(n, d).model(), lam=lams, progressbar=False))[0] for _ in range(3)])
-        report(f"path, {d} parameters", {"ic.path": whole, "20 pm.sample": timed(lambda t=truth: twenty(by_hand(t)))[0]})
+        whole = np.median(
+            [
+                timed(lambda n=n, d=d: ic.path(regression(n, d).model(), lam=lams, progressbar=False))[0]
+                for _ in range(3)
+            ]
+        )
+        report(
+            f"path, {d} parameters",
+            {"ic.path": whole, "20 pm.sample": timed(lambda t=truth: twenty(by_hand(t)))[0]},
+        )
 
 
 def safebayes():
     for n in (200, 2000):
         works = {
-            "ic.select_lambda": lambda _, n=n: ic.select_lambda(regression(n, 10).model(), lam=2 ** np.arange(-1, 3.5, 0.5), progressbar=False),
+            "ic.select_lambda": lambda _, n=n: ic.select_lambda(
+                regression(n, 10).model(), lam=2 ** np.arange(-1, 3.5, 0.5), progressbar=False
+            ),
             "pm.sample": lambda _, n=n: pm.sample(model=regression(n, 10).model(), **OPTIONS),
         }
         report(f"SafeBayes, n = {n}, 9 values of λ", side_by_side(3, **works))
@@ -136,7 +182,10 @@ def many_observations():
     model = ic.compile(regression(100_000, 4).model(), quiet=True)
     seconds, fit = timed(lambda: ic.gibbs(model, lam=2, **OPTIONS))
     print(f"10⁵ observations × 4,000 draws: fit {seconds:.3g} s, peak {peak_megabytes():.0f} MB", flush=True)
-    print(f"  and ic.loo {timed(lambda: ic.loo(fit, model))[0]:.3g} s, peak {peak_megabytes():.0f} MB", flush=True)
+    print(
+        f"  and ic.loo {timed(lambda: ic.loo(fit, model))[0]:.3g} s, peak {peak_megabytes():.0f} MB",
+        flush=True,
+    )
 
 
 BENCHMARKS = [one_fit, further_lambda, evidence, path, safebayes, many_observations]

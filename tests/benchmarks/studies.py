@@ -8,7 +8,11 @@ from tests.benchmarks.measure import peak_megabytes, report, timed
 
 
 def finite_study():
-    means, ns, lams = np.linspace(-3, 3, 1000), np.geomspace(10, 10_000, 10).astype(int), np.array([0.5, 1, 2, 4, 8])
+    means, ns, lams = (
+        np.linspace(-3, 3, 1000),
+        np.geomspace(10, 10_000, 10).astype(int),
+        np.array([0.5, 1, 2, 4, 8]),
+    )
     rng = np.random.default_rng(0)
 
     def loop(repeats):
@@ -21,8 +25,15 @@ def finite_study():
                 risks[i] += weights @ divergences / weights.sum(axis=1)
         return risks / repeats
 
-    ours = timed(lambda: ic.simulate(ic.Candidates(stats.norm(means)), stats.norm(), n=ns, lam=lams, repeats=1000, progressbar=False))[0]
-    report("1,000 members, 10 sizes, 5 λ, 1,000 repeats", {"ic.simulate": ours, "NumPy loop": timed(lambda: loop(1000))[0]})
+    ours = timed(
+        lambda: ic.simulate(
+            ic.Candidates(stats.norm(means)), stats.norm(), n=ns, lam=lams, repeats=1000, progressbar=False
+        )
+    )[0]
+    report(
+        "1,000 members, 10 sizes, 5 λ, 1,000 repeats",
+        {"ic.simulate": ours, "NumPy loop": timed(lambda: loop(1000))[0]},
+    )
 
 
 def two_workers():
@@ -33,11 +44,25 @@ def two_workers():
         pm.Normal("x", pm.Normal("mu"), pm.HalfNormal("sigma"), observed=np.zeros(3))
 
     def study(executor, repeats):
-        return ic.simulate(model, stats.norm(), n=[30, 300], lam=[1, 2], repeats=repeats, executor=executor, bound=False, progressbar=False)
+        return ic.simulate(
+            model,
+            stats.norm(),
+            n=[30, 300],
+            lam=[1, 2],
+            repeats=repeats,
+            executor=executor,
+            bound=False,
+            progressbar=False,
+        )
 
     times = {}
     for workers in (2, 1):
-        with LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster) as client:
+        with (
+            LocalCluster(
+                n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            ) as cluster,
+            Client(cluster) as client,
+        ):
             study(client, 4)
             times[f"{workers} worker(s)"] = timed(lambda client=client: study(client, 150))[0]
     report("a PyMC study of 600 fits", times)
@@ -49,7 +74,10 @@ def billion_points():
     x = da.random.default_rng(0).standard_normal(10**9, chunks=5_000_000)
     seconds, fit = timed(lambda: ic.gibbs(ic.PiecewisePolynomials(), x))
     error = ic.rho_divergence(stats.norm(), ic.predictive(fit, ic.PiecewisePolynomials()))
-    print(f"10⁹ points from Dask: {seconds:.3g} s, peak {peak_megabytes():.0f} MB, D_½ to the truth {error:.2g}", flush=True)
+    print(
+        f"10⁹ points from Dask: {seconds:.3g} s, peak {peak_megabytes():.0f} MB, D_½ to the truth {error:.2g}",
+        flush=True,
+    )
 
 
 BENCHMARKS = [finite_study, two_workers, billion_points]

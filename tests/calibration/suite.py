@@ -21,7 +21,11 @@ norm = stats.norm.logpdf
 def case(**variants):
     def register(function):
         for name, arguments in (variants or {"": ()}).items():
-            CASES[f"{function.__name__} {name}".strip()] = partial(function, *arguments) if isinstance(arguments, tuple) else partial(function, arguments)
+            CASES[f"{function.__name__} {name}".strip()] = (
+                partial(function, *arguments)
+                if isinstance(arguments, tuple)
+                else partial(function, arguments)
+            )
         return function
 
     return register
@@ -34,7 +38,9 @@ def rng():
 def axis(prior, centre, width, size=1200):
     """Cells that are fine near `centre` and reach into the prior's far tails: midpoints and log prior masses."""
     tails = prior.ppf(stats.norm.cdf(np.linspace(-6, 6, size // 3)))
-    edges = np.unique(np.r_[tails, centre + width * np.sinh(np.linspace(-7, 7, size))].clip(tails[0], tails[-1]))
+    edges = np.unique(
+        np.r_[tails, centre + width * np.sinh(np.linspace(-7, 7, size))].clip(tails[0], tails[-1])
+    )
     with np.errstate(divide="ignore"):
         return (edges[1:] + edges[:-1]) / 2, np.log(np.diff(prior.cdf(edges)))
 
@@ -55,7 +61,10 @@ def gaussian(y, prior_covariance, sigma):
     """ln Z of y ~ N(f, σ) with f ~ N(0, prior_covariance)."""
     values, vectors = np.linalg.eigh(prior_covariance)
     z = vectors.T @ y
-    return lambda lam: norm(z, 0, np.sqrt(values.clip(0) + lam * sigma**2)).sum() + y.size / 2 * (np.log(2 * np.pi * sigma**2 * lam) - np.log(2 * np.pi * sigma**2) / lam)
+    return lambda lam: (
+        norm(z, 0, np.sqrt(values.clip(0) + lam * sigma**2)).sum()
+        + y.size / 2 * (np.log(2 * np.pi * sigma**2 * lam) - np.log(2 * np.pi * sigma**2) / lam)
+    )
 
 
 @case(**{"2": (20, 1), "11": (100, 10), "51": (200, 50), "wide 41": (15, 40), "201": (400, 200)})
@@ -79,7 +88,9 @@ def linear(scales, correlation):
 def far_from_the_start():
     y = rng().normal(1e6, 1, 20)
     pm.Normal("y", pm.Normal("mu", 0, 1e6), observed=y)
-    return lambda lam: norm(y, y.mean()).sum() / lam + np.log(2 * np.pi * lam / 20) / 2 + norm(y.mean(), 0, 1e6)
+    return lambda lam: (
+        norm(y, y.mean()).sum() / lam + np.log(2 * np.pi * lam / 20) / 2 + norm(y.mean(), 0, 1e6)
+    )
 
 
 @case()
@@ -115,29 +126,51 @@ def zero_sum_effects():
 def poisson_rates(d, a):
     y = rng().poisson(rng().gamma(a, size=d))
     pm.Poisson("y", pm.Gamma("rate", a, 1, shape=d), observed=y)
-    return lambda lam: (gammaln(a + y / lam) - gammaln(a) - (a + y / lam) * np.log1p(1 / lam) - gammaln(y + 1) / lam).sum()
+    return lambda lam: (
+        gammaln(a + y / lam) - gammaln(a) - (a + y / lam) * np.log1p(1 / lam) - gammaln(y + 1) / lam
+    ).sum()
 
 
 @case(**{"no successes": (1, 0.0), "100": (100, 0.3)})
 def binomial_shares(d, p):
     y = rng().binomial(20, p, d)
     pm.Binomial("y", 20, pm.Beta("p", 0.5, 0.5, shape=d), observed=y)
-    return lambda lam: (betaln(0.5 + y / lam, 0.5 + (20 - y) / lam) - betaln(0.5, 0.5) + (stats.binom.logpmf(y, 20, 0.5) + 20 * np.log(2)) / lam).sum()
+    return lambda lam: (
+        betaln(0.5 + y / lam, 0.5 + (20 - y) / lam)
+        - betaln(0.5, 0.5)
+        + (stats.binom.logpmf(y, 20, 0.5) + 20 * np.log(2)) / lam
+    ).sum()
 
 
 @case(**{"5": (5, 1.0), "sparse 40": (40, 0.5)})
 def simplex(k, a):
     y = rng().choice(k, 60, p=rng().dirichlet(np.full(k, a)))
     pm.Categorical("y", pm.Dirichlet("p", np.full(k, a)), observed=y)
-    return lambda lam: (gammaln(a + np.bincount(y, minlength=k) / lam) - gammaln(a)).sum() + gammaln(k * a) - gammaln(k * a + 60 / lam)
+    return lambda lam: (
+        (gammaln(a + np.bincount(y, minlength=k) / lam) - gammaln(a)).sum()
+        + gammaln(k * a)
+        - gammaln(k * a + 60 / lam)
+    )
 
 
-@case(**{f"{form} {d}{label}": (d, s, form) for form in ("centred", "non-centred") for d, s, label in ((8, 4.0, " weak"), (30, 0.2, " strong"), (198, 1.5, ""))}, **{"centred 998": (998, 1.0, "centred")})
+@case(
+    **{
+        f"{form} {d}{label}": (d, s, form)
+        for form in ("centred", "non-centred")
+        for d, s, label in ((8, 4.0, " weak"), (30, 0.2, " strong"), (198, 1.5, ""))
+    },
+    **{"centred 998": (998, 1.0, "centred")},
+)
 def normal_groups(d, noise, form):
     sigma = noise * rng().uniform(0.5, 2, d)
     y = rng().normal(1, np.hypot(1.5, sigma))
     mu, tau = pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5)
-    pm.Normal("y", pm.Normal("theta", mu, tau, shape=d) if form == "centred" else mu + tau * pm.Normal("z", shape=d), sigma, observed=y)
+    pm.Normal(
+        "y",
+        pm.Normal("theta", mu, tau, shape=d) if form == "centred" else mu + tau * pm.Normal("z", shape=d),
+        sigma,
+        observed=y,
+    )
     return partial(normal_hierarchy, y, sigma)
 
 
@@ -149,7 +182,13 @@ def gamma_poisson_groups():
     axes = axis(stats.lognorm(0.7, scale=np.e), 3, 0.3, 400), axis(stats.expon(), 0.4, 0.05, 400)
 
     def marginal(lam, value, a, b):
-        return a * np.log(b) - gammaln(a) + gammaln(a + value / lam) - (a + value / lam) * np.log(b + 1 / lam) - gammaln(value + 1) / lam
+        return (
+            a * np.log(b)
+            - gammaln(a)
+            + gammaln(a + value / lam)
+            - (a + value / lam) * np.log(b + 1 / lam)
+            - gammaln(value + 1) / lam
+        )
 
     return lambda lam: quadrature(lambda a, b: sum(marginal(lam, value, a, b) for value in y), *axes)(1)
 
@@ -161,14 +200,24 @@ def beta_binomial_groups():
     pm.Binomial("y", 15, pm.Beta("p", m * k, (1 - m) * k, shape=25), observed=y)
     axes = axis(stats.beta(2, 2), 0.25, 0.03, 400), axis(stats.lognorm(0.7, scale=np.exp(2)), 8, 1, 400)
     constant = (stats.binom.logpmf(y, 15, 0.5) + 15 * np.log(2)).sum()
-    return lambda lam: constant / lam + quadrature(lambda m, k: sum(betaln(m * k + v / lam, (1 - m) * k + (15 - v) / lam) - betaln(m * k, (1 - m) * k) for v in y), *axes)(1)
+    return lambda lam: (
+        constant / lam
+        + quadrature(
+            lambda m, k: sum(
+                betaln(m * k + v / lam, (1 - m) * k + (15 - v) / lam) - betaln(m * k, (1 - m) * k) for v in y
+            ),
+            *axes,
+        )(1)
+    )
 
 
 @case()
 def horseshoe():
     y = np.r_[rng().normal(size=7), 4, -5, 7]
     pm.Normal("y", pm.Normal("b", 0, pm.HalfCauchy("local", 1, shape=10)), observed=y)
-    return lambda lam: sum(normal_hierarchy(np.array([v]), np.ones(1), lam, 1e-6, stats.halfcauchy()) for v in y)
+    return lambda lam: sum(
+        normal_hierarchy(np.array([v]), np.ones(1), lam, 1e-6, stats.halfcauchy()) for v in y
+    )
 
 
 @case(Laplace=(pm.Laplace, stats.laplace(), 20), Cauchy=(pm.Cauchy, stats.cauchy(), 10))
@@ -183,35 +232,56 @@ def shrunken_means(family, prior, d):
 def location_and_scale(family, scipy, n):
     y = 2 + rng().standard_t(3, n)
     family("y", 3, mu=pm.Cauchy("mu", 0, 5), sigma=pm.HalfCauchy("sigma", 2), observed=y)
-    return quadrature(total(lambda v, m, s: scipy.logpdf(v, 3, m, s), y), axis(stats.cauchy(0, 5), 2, 0.1), axis(stats.halfcauchy(0, 2), 0.7, 0.1))
+    return quadrature(
+        total(lambda v, m, s: scipy.logpdf(v, 3, m, s), y),
+        axis(stats.cauchy(0, 5), 2, 0.1),
+        axis(stats.halfcauchy(0, 2), 0.7, 0.1),
+    )
 
 
 @case()
 def vague_variance():
     y = rng().normal(0, 3, 12)
     pm.Normal("y", 0, tau=pm.Gamma("tau", 0.01, 0.01), observed=y)
-    return lambda lam: 0.01 * np.log(0.01) - gammaln(0.01) + gammaln(0.01 + 6 / lam) - (0.01 + 6 / lam) * np.log(0.01 + y @ y / 2 / lam) - 6 / lam * np.log(2 * np.pi)
+    return lambda lam: (
+        0.01 * np.log(0.01)
+        - gammaln(0.01)
+        + gammaln(0.01 + 6 / lam)
+        - (0.01 + 6 / lam) * np.log(0.01 + y @ y / 2 / lam)
+        - 6 / lam * np.log(2 * np.pi)
+    )
 
 
 @case()
 def separated_logistic():
     x = np.linspace(-1, 1, 12)
     pm.Bernoulli("y", logit_p=pm.Cauchy("a", 0, 2.5) + pm.Cauchy("b", 0, 2.5) * x, observed=x > 0)
-    return quadrature(lambda a, b: sum(np.log(expit(np.sign(v) * (a + b * v))) for v in x), *[axis(stats.cauchy(0, 2.5), 0, 1)] * 2)
+    return quadrature(
+        lambda a, b: sum(np.log(expit(np.sign(v) * (a + b * v))) for v in x),
+        *[axis(stats.cauchy(0, 2.5), 0, 1)] * 2,
+    )
 
 
 @case()
 def gamma_shape_and_rate():
     y = rng().gamma(4, 0.5, 25)
     pm.Gamma("y", pm.Exponential("a", 0.2), pm.Exponential("b", 0.2), observed=y)
-    return quadrature(total(lambda v, a, b: stats.gamma.logpdf(v, a, scale=1 / b), y), axis(stats.expon(0, 5), 4, 0.5), axis(stats.expon(0, 5), 2, 0.3))
+    return quadrature(
+        total(lambda v, a, b: stats.gamma.logpdf(v, a, scale=1 / b), y),
+        axis(stats.expon(0, 5), 4, 0.5),
+        axis(stats.expon(0, 5), 2, 0.3),
+    )
 
 
 @case()
 def censored_survival():
     y = np.minimum(rng().weibull(1.5, 25), 1.2)
-    pm.Censored("y", pm.Weibull.dist(pm.LogNormal("k", 0, 0.7), pm.LogNormal("s")), lower=None, upper=1.2, observed=y)
-    log_lik = total(lambda v, k, s: stats.weibull_min.logpdf(v, k, scale=s) if v < 1.2 else -((v / s) ** k), y)
+    pm.Censored(
+        "y", pm.Weibull.dist(pm.LogNormal("k", 0, 0.7), pm.LogNormal("s")), lower=None, upper=1.2, observed=y
+    )
+    log_lik = total(
+        lambda v, k, s: stats.weibull_min.logpdf(v, k, scale=s) if v < 1.2 else -((v / s) ** k), y
+    )
     return quadrature(log_lik, axis(stats.lognorm(0.7), 1.5, 0.1), axis(stats.lognorm(1), 1, 0.1))
 
 
@@ -226,15 +296,27 @@ def against_a_bound():
 def hard_edge():
     y = rng().uniform(0, 3, 10)
     pm.Uniform("y", 0, pm.LogNormal("top", 1, 1), observed=y)
-    return quadrature(lambda t: np.where(t > y.max(), -10 * np.log(t), -np.inf), axis(stats.lognorm(1, scale=np.e), y.max(), 0.01, 6001))
+    return quadrature(
+        lambda t: np.where(t > y.max(), -10 * np.log(t), -np.inf),
+        axis(stats.lognorm(1, scale=np.e), y.max(), 0.01, 6001),
+    )
 
 
 @case()
 def ordered_means():
     y = np.array([0.8, 0.2])
-    pm.Normal("y", pm.Normal("mu", shape=2, transform=pm.distributions.transforms.ordered, initval=[-1, 1]), 0.3, observed=y)
+    pm.Normal(
+        "y",
+        pm.Normal("mu", shape=2, transform=pm.distributions.transforms.ordered, initval=[-1, 1]),
+        0.3,
+        observed=y,
+    )
     free = gaussian(y, np.eye(2), 0.3)
-    return lambda lam: free(lam) + np.log(2) + stats.norm.logcdf(-0.6 / (1 + 0.09 * lam) / np.sqrt(0.18 * lam / (1 + 0.09 * lam)))
+    return lambda lam: (
+        free(lam)
+        + np.log(2)
+        + stats.norm.logcdf(-0.6 / (1 + 0.09 * lam) / np.sqrt(0.18 * lam / (1 + 0.09 * lam)))
+    )
 
 
 @case(
@@ -246,7 +328,10 @@ def ordered_means():
 def curved(function, y, sigma):
     pm.Normal("y", function(pm.Normal("a", 0.3, 1.5), pm.Normal("b", 0, 1.5)), sigma, observed=y)
     edges = np.linspace(-9, 9, 1801)
-    axes = [((edges[1:] + edges[:-1]) / 2, norm((edges[1:] + edges[:-1]) / 2, m, 1.5) + np.log(0.01)) for m in (0.3, 0)]
+    axes = [
+        ((edges[1:] + edges[:-1]) / 2, norm((edges[1:] + edges[:-1]) / 2, m, 1.5) + np.log(0.01))
+        for m in (0.3, 0)
+    ]
     return quadrature(lambda a, b: norm(y, function(a, b), sigma), *axes)
 
 
@@ -255,21 +340,29 @@ def aliased_frequency():
     t = np.arange(12.0)
     y = np.sin(1.1 * t) + rng().normal(0, 0.5, 12)
     pm.Normal("y", pt.sin(pm.Normal("w", 4, 4) * t), 0.5, observed=y)
-    return quadrature(lambda w: norm(y[:, None], np.sin(w * t[:, None]), 0.5).sum(axis=0), axis(stats.norm(4, 4), 4, 8, 200_000))
+    return quadrature(
+        lambda w: norm(y[:, None], np.sin(w * t[:, None]), 0.5).sum(axis=0),
+        axis(stats.norm(4, 4), 4, 8, 200_000),
+    )
 
 
 @case()
 def cauchy_clusters():
     y = np.array([-8.2, -8, -7.9, 6, 6.1, 6.3])
     pm.Cauchy("y", pm.Normal("mu", 1, 10), 0.3, observed=y)
-    return quadrature(total(lambda v, m: stats.cauchy.logpdf(v, m, 0.3), y), axis(stats.norm(1, 10), 0, 10, 100_000))
+    return quadrature(
+        total(lambda v, m: stats.cauchy.logpdf(v, m, 0.3), y), axis(stats.norm(1, 10), 0, 10, 100_000)
+    )
 
 
 @case()
 def label_switching():
     y = np.r_[rng().normal(-2, 1, 15), rng().normal(2.5, 1, 25)]
     pm.NormalMixture("y", [0.45, 0.55], pm.Normal("mu", 0, 4, shape=2), 1, observed=y)
-    return quadrature(total(lambda v, a, b: np.logaddexp(np.log(0.45) + norm(v, a), np.log(0.55) + norm(v, b)), y), *[axis(stats.norm(0, 4), 0, 2)] * 2)
+    return quadrature(
+        total(lambda v, a, b: np.logaddexp(np.log(0.45) + norm(v, a), np.log(0.55) + norm(v, b)), y),
+        *[axis(stats.norm(0, 4), 0, 2)] * 2,
+    )
 
 
 @case()
@@ -277,7 +370,9 @@ def signs():
     """Six parameters known only up to their signs: 64 modes of unequal mass."""
     y = np.linspace(1, 4, 6)
     pm.Normal("y", pm.Normal("x", 0.4, 1.5, shape=6) ** 2, 0.4, observed=y)
-    parts = [quadrature(lambda x, v=v: norm(v, x**2, 0.4), axis(stats.norm(0.4, 1.5), 0, 2, 20_000)) for v in y]
+    parts = [
+        quadrature(lambda x, v=v: norm(v, x**2, 0.4), axis(stats.norm(0.4, 1.5), 0, 2, 20_000)) for v in y
+    ]
     return lambda lam: sum(part(lam) for part in parts)
 
 
@@ -296,9 +391,17 @@ def switch_point():
     pm.Poisson("y", pt.switch(np.arange(40) < pm.DiscreteUniform("k", 0, 40), rates[0], rates[1]), observed=y)
 
     def side(part, lam):
-        return np.log(0.5) + gammaln(1 + part.sum() / lam) - (1 + part.sum() / lam) * np.log(0.5 + part.size / lam)
+        return (
+            np.log(0.5)
+            + gammaln(1 + part.sum() / lam)
+            - (1 + part.sum() / lam) * np.log(0.5 + part.size / lam)
+        )
 
-    return lambda lam: logsumexp([side(y[:k], lam) + side(y[k:], lam) for k in range(41)]) - np.log(41) - gammaln(y + 1).sum() / lam
+    return lambda lam: (
+        logsumexp([side(y[:k], lam) + side(y[k:], lam) for k in range(41)])
+        - np.log(41)
+        - gammaln(y + 1).sum() / lam
+    )
 
 
 @case()
@@ -314,4 +417,6 @@ def variable_selection():
 def unknown_population():
     y, size = rng().binomial(60, 0.3, 8), np.arange(400)
     pm.Binomial("y", pm.Poisson("size", 50), 0.3, observed=y)
-    return quadrature(total(lambda v, n: stats.binom.logpmf(v, n, 0.3), y), (size, stats.poisson.logpmf(size, 50)))
+    return quadrature(
+        total(lambda v, n: stats.binom.logpmf(v, n, 0.3), y), (size, stats.poisson.logpmf(size, 50))
+    )

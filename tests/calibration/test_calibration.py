@@ -28,11 +28,17 @@ def measure(name, seeds=3):
         for seed in range(seeds):
             start = time.perf_counter()
             with warnings.catch_warnings(action="ignore", category=ic.ReliabilityWarning):
-                fit = ic.gibbs(model, lam=lam, random_seed=[SEED, seed, int(4 * lam)], progressbar=False, cores=1)
+                fit = ic.gibbs(
+                    model, lam=lam, random_seed=[SEED, seed, int(4 * lam)], progressbar=False, cores=1
+                )
             table = fit["complexity"]
             found = float(table["log_z"]) - exact, float(table["log_z_mcse"]), bool(table["reliable"])
-            rows.append((name, lam, *found, fit.attrs["sampler"], time.perf_counter() - start, table["reason"].item()))
-    return pd.DataFrame(rows, columns=["model", "lam", "error", "mcse", "reliable", "sampler", "seconds", "reason"])
+            rows.append(
+                (name, lam, *found, fit.attrs["sampler"], time.perf_counter() - start, table["reason"].item())
+            )
+    return pd.DataFrame(
+        rows, columns=["model", "lam", "error", "mcse", "reliable", "sampler", "seconds", "reason"]
+    )
 
 
 def test_errors_and_verdicts():
@@ -41,8 +47,12 @@ def test_errors_and_verdicts():
     trusted, models = table[table["reliable"]], table.groupby("model")["reliable"].all()
     covered = (trusted["error"].abs() <= 2 * trusted["mcse"]).mean()
     wrong = trusted[trusted["error"].abs() > np.maximum(5 * trusted["mcse"], 0.1)]
-    print(f"{len(models)} models, {len(table)} fits: {covered:.1%} within two errors, {table['reliable'].mean():.1%} of fits reliable,")
-    print(f"{models.mean():.1%} of models always reliable, largest reliable error {trusted['error'].abs().max():.3f}, {len(wrong)} wrong")
+    print(
+        f"{len(models)} models, {len(table)} fits: {covered:.1%} within two errors, {table['reliable'].mean():.1%} of fits reliable,"
+    )
+    print(
+        f"{models.mean():.1%} of models always reliable, largest reliable error {trusted['error'].abs().max():.3f}, {len(wrong)} wrong"
+    )
     print(table[~table["reliable"]].groupby(["model", "lam"])["reason"].first().to_string())
     assert len(models) >= 40
     assert covered >= 0.9
@@ -59,12 +69,20 @@ def test_simulation_based_calibration(lam):
     with pm.Model() as model:
         tau = pm.HalfNormal("tau")
         pm.Normal("y", pm.Normal("theta", pm.Normal("mu"), tau, shape=6), observed=np.zeros(6))
-    swapper, rng, ranks = Swapper(ic.compile(model, quiet=True), {"y": np.zeros(6)}), np.random.default_rng(SEED), []
+    swapper, rng, ranks = (
+        Swapper(ic.compile(model, quiet=True), {"y": np.zeros(6)}),
+        np.random.default_rng(SEED),
+        [],
+    )
     for _ in range(300):
         mu, tau = rng.normal(), abs(rng.normal())
         theta = rng.normal(mu, tau, 6)
         y = rng.normal(theta, 1, (round(1 / lam), 6)).mean(axis=0)
-        posterior = swapper.problem({"y": y}, 6).gibbs(lam, Run(500, chains=2, rng=rng, progressbar=False)).groups["posterior"]
+        posterior = (
+            swapper.problem({"y": y}, 6)
+            .gibbs(lam, Run(500, chains=2, rng=rng, progressbar=False))
+            .groups["posterior"]
+        )
         draws = posterior["mu"], posterior["tau"], posterior["theta"][..., 0]
         ranks.append([np.mean(d.values < value) for d, value in zip(draws, (mu, tau, theta[0]), strict=True)])
     assert min(stats.kstest(column, "uniform").pvalue for column in np.transpose(ranks)) > 0.003

@@ -26,14 +26,22 @@ class DensityModel(Model):
     default_draws = 250
     prior: PiecePrior
 
-    def __init__(self, support: Any, resolution: float | None, location: Any, scale: Any, cells: int | None) -> None:
+    def __init__(
+        self, support: Any, resolution: float | None, location: Any, scale: Any, cells: int | None
+    ) -> None:
         bounds = np.array([-np.inf, np.inf] if support is None else support, dtype=object)
         if bounds.shape[-1:] != (2,) or bounds.ndim > 2:
             raise ValueError("support must be a pair (low, high), or one pair per column.")
-        self.support = checks.floats(np.where(np.equal(bounds, np.array(None)), np.array([-np.inf, np.inf]), bounds), "support")
+        self.support = checks.floats(
+            np.where(np.equal(bounds, np.array(None)), np.array([-np.inf, np.inf]), bounds), "support"
+        )
         if not (self.support[..., 0] < self.support[..., 1]).all():
             raise ValueError(f"support must have low < high, not {support}.")
-        self.resolution = resolution if resolution is None or checks.real(resolution, "resolution") == 0 else checks.positive(resolution, "resolution")
+        self.resolution = (
+            resolution
+            if resolution is None or checks.real(resolution, "resolution") == 0
+            else checks.positive(resolution, "resolution")
+        )
         self.location = None if location is None else checks.finite(location, "location")
         self.scale = None if scale is None else checks.finite(scale, "scale")
         if self.scale is not None and (self.scale <= 0).any():
@@ -46,14 +54,24 @@ class DensityModel(Model):
         """The cuts' grid and the plain coordinate for one column, and what of them was taken from the data."""
         try:
             low, high = np.broadcast_to(self.support, (axes, 2))[axis]
-            location, scale = (None if v is None else float(np.broadcast_to(v, axes)[axis]) for v in (self.location, self.scale))
+            location, scale = (
+                None if v is None else float(np.broadcast_to(v, axes)[axis])
+                for v in (self.location, self.scale)
+            )
         except ValueError:
-            raise ValueError(f"support, location and scale must be given once or for each of the data's {axes} columns.") from None
+            raise ValueError(
+                f"support, location and scale must be given once or for each of the data's {axes} columns."
+            ) from None
         if data.values[0] < low or data.values[-1] > high:
-            raise ValueError(f"The data run from {data.values[0]:g} to {data.values[-1]:g}, outside support ({low:g}, {high:g}).")
+            raise ValueError(
+                f"The data run from {data.values[0]:g} to {data.values[-1]:g}, outside support ({low:g}, {high:g})."
+            )
         taken = ["resolution"] * bool(self.resolution is None and data.resolution)
         if np.isfinite([low, high]).all():
-            location, scale = (low + high) / 2 if location is None else location, (high - low) / 4 if scale is None else scale
+            location, scale = (
+                (low + high) / 2 if location is None else location,
+                (high - low) / 4 if scale is None else scale,
+            )
         elif location is None or scale is None:
             taken += [name for name, value in (("location", location), ("scale", scale)) if value is None]
             found = data.location_and_scale()
@@ -74,15 +92,21 @@ class DensityModel(Model):
         order = None if weights is None else np.argsort(x)
         values = Sorted(np.sort(x)) if order is None or weights is None else Sorted(x[order], weights[order])
         grid, line, taken = self.grid(values.at_resolution(self.resolution))
-        described = record(x, weights, "density", resolution=grid.data.resolution, prior_uses_data=taken_from_data(taken))
+        described = record(
+            x, weights, "density", resolution=grid.data.resolution, prior_uses_data=taken_from_data(taken)
+        )
         return self.on_line(grid, line, x, weights, described)
 
-    def on_line(self, grid: Grid, line: Coordinate, x: np.ndarray, weights: np.ndarray | None, described: DataRecord) -> "LineProblem":
+    def on_line(
+        self, grid: Grid, line: Coordinate, x: np.ndarray, weights: np.ndarray | None, described: DataRecord
+    ) -> "LineProblem":
         """The problem in one dimension."""
         raise NotImplementedError
 
     def members(self, fit: Groups) -> Boxes:
-        return Boxes(Pieces.read(fit["drawn_pieces"]), int(fit["drawn_pieces"].attrs["draws"]))[result.stacked(fit, "posterior", "draw_index")]
+        return Boxes(Pieces.read(fit["drawn_pieces"]), int(fit["drawn_pieces"].attrs["draws"]))[
+            result.stacked(fit, "posterior", "draw_index")
+        ]
 
     def predictive(self, fit: Groups, **which: Any) -> Boxes:
         return Boxes(Pieces.read(fit["mean_pieces"]))
@@ -90,7 +114,11 @@ class DensityModel(Model):
 
 def taken_from_data(names: list[str]) -> str:
     """The note on a fit whose prior is not fixed in advance."""
-    return f"The class took its {' and '.join(dict.fromkeys(names))} from the data, and the code does not pay for that." if names else ""
+    return (
+        f"The class took its {' and '.join(dict.fromkeys(names))} from the data, and the code does not pay for that."
+        if names
+        else ""
+    )
 
 
 class DensityProblem(Problem):
@@ -103,7 +131,15 @@ class DensityProblem(Problem):
         """The fit, with the groups that `packed` makes."""
         raise NotImplementedError
 
-    def packed(self, complexity: Complexity, mean: list[Pieces], drawn: list[Pieces], posterior: dict[str, np.ndarray], log_lik: np.ndarray, run: Run) -> dict[str, xr.Dataset]:
+    def packed(
+        self,
+        complexity: Complexity,
+        mean: list[Pieces],
+        drawn: list[Pieces],
+        posterior: dict[str, np.ndarray],
+        log_lik: np.ndarray,
+        run: Run,
+    ) -> dict[str, xr.Dataset]:
         """The groups of a fit. Pieces too light to keep have been left out of `mean`, so it is normalised again."""
         average = Pieces.joined(mean)
         log_w = (log_lik + complexity.objective.value) / complexity.lam
@@ -142,8 +178,23 @@ class DensityProblem(Problem):
 class LineProblem(DensityProblem):
     """A density problem in one dimension. `x` is empty if the data came in chunks."""
 
-    def __init__(self, model: DensityModel, grid: Grid, line: Coordinate, x: np.ndarray, weights: np.ndarray | None, described: DataRecord) -> None:
-        self.model, self.grid, self.line, self.x, self.weights, self.record = model, grid, line, x, weights, described
+    def __init__(
+        self,
+        model: DensityModel,
+        grid: Grid,
+        line: Coordinate,
+        x: np.ndarray,
+        weights: np.ndarray | None,
+        described: DataRecord,
+    ) -> None:
+        self.model, self.grid, self.line, self.x, self.weights, self.record = (
+            model,
+            grid,
+            line,
+            x,
+            weights,
+            described,
+        )
 
     def weighted(self, weights: np.ndarray) -> "LineProblem":
         """On the same grid, so that the prior stays as it is."""
@@ -153,7 +204,9 @@ class LineProblem(DensityProblem):
 
     def _need_points(self) -> None:
         if not len(self.x):
-            raise checks.Unsupported("This method visits single observations, which a Dask array is not read for. Pass a sample of it.")
+            raise checks.Unsupported(
+                "This method visits single observations, which a Dask array is not read for. Pass a sample of it."
+            )
 
     @property
     def responses(self) -> np.ndarray:
@@ -168,5 +221,9 @@ class LineProblem(DensityProblem):
 
     def data_groups(self) -> dict[str, xr.Dataset]:
         values, shares = self.grid.data.atoms()
-        atoms = {"atoms": xr.Dataset({"value": ("atom:", values), "share": ("atom:", shares)})} if values.size else {}
+        atoms = (
+            {"atoms": xr.Dataset({"value": ("atom:", values), "share": ("atom:", shares)})}
+            if values.size
+            else {}
+        )
         return super().data_groups() | atoms

@@ -70,13 +70,20 @@ class Histograms(DensityModel):
         self.bins: Any = (
             checks.choice(bins, "bins", ["irregular", "equal"])
             if isinstance(bins, str)
-            else np.unique([checks.count(k, "bins", most=MAX_BINS) for k in np.ravel(np.array(bins, dtype=object))])
+            else np.unique(
+                [checks.count(k, "bins", most=MAX_BINS) for k in np.ravel(np.array(bins, dtype=object))]
+            )
         )
         self.irregular = isinstance(bins, str) and bins == "irregular"
-        self.coder, self.code = Coder(parameters, m, concentration), checks.choice(code, "code", priors.INTEGER_CODES)
+        self.coder, self.code = (
+            Coder(parameters, m, concentration),
+            checks.choice(code, "code", priors.INTEGER_CODES),
+        )
         self.prior = replace(search.HISTOGRAM, concentration=self.coder.concentration)
         if self.irregular and parameters != "dirichlet":
-            raise ValueError('Irregular bins code their masses by a Dirichlet mixture. For other codes pass bins="equal".')
+            raise ValueError(
+                'Irregular bins code their masses by a Dirichlet mixture. For other codes pass bins="equal".'
+            )
 
     def on_line(self, *arguments: Any) -> LineProblem:
         from infocomp.classes.densities.equal import EqualProblem
@@ -100,10 +107,21 @@ class PiecewisePolynomials(DensityModel):
         As for `Histograms`.
     """
 
-    def __init__(self, max_degree: int = 4, *, support: Any = None, resolution: float | None = None, location: Any = None, scale: Any = None, cells: int | None = None) -> None:
+    def __init__(
+        self,
+        max_degree: int = 4,
+        *,
+        support: Any = None,
+        resolution: float | None = None,
+        location: Any = None,
+        scale: Any = None,
+        cells: int | None = None,
+    ) -> None:
         super().__init__(support, resolution, location, scale, cells)
         degree = checks.count(max_degree, "max_degree", most=MAX_DEGREE)
-        self.prior = PiecePrior(1.0, sd=_SD[:degree], log_degree=normalised(np.log(_DEGREE_WEIGHTS[: degree + 1])))
+        self.prior = PiecePrior(
+            1.0, sd=_SD[:degree], log_degree=normalised(np.log(_DEGREE_WEIGHTS[: degree + 1]))
+        )
 
     def on_line(self, *arguments: Any) -> LineProblem:
         return IrregularProblem(self, *arguments)
@@ -130,7 +148,9 @@ class IrregularProblem(LineProblem):
         fits, coordinates = list(found.values()), [(option,) for option in [*options, self.grid.unit]]
         mean_log_lik = np.array([fit.mean_log_lik() for fit in fits])
         kl = mean_log_lik / lam - [fit.log_z for fit in fits]
-        log_weights, complexity = two_stage.RULES[estimator](lam, np.full(len(fits), -np.log(len(options))), mean_log_lik, kl)
+        log_weights, complexity = two_stage.RULES[estimator](
+            lam, np.full(len(fits), -np.log(len(options))), mean_log_lik, kl
+        )
         which = choose(log_weights, run.size, run.rng)
         mean, drawn, counts, log_lik = [], [], np.zeros(run.size, dtype=int), np.zeros(run.size)
         for c, (fit, share) in enumerate(zip(fits, np.exp(log_weights), strict=True)):
@@ -147,7 +167,12 @@ class IrregularProblem(LineProblem):
         if estimator == "mdl":
             best = fits[int(log_weights.argmax())]
             groups["partition"] = xr.Dataset({"edges": ("edge:", best.cuts.x[best.best])})
-        return Estimate(complexity, "max-product" if estimator == "mdl" else "sum-product", groups, {} if self.model.cells else {"restricted": 1})
+        return Estimate(
+            complexity,
+            "max-product" if estimator == "mdl" else "sum-product",
+            groups,
+            {} if self.model.cells else {"restricted": 1},
+        )
 
 
 def bin_edges(data: Any, **options: Any) -> np.ndarray:
@@ -162,7 +187,9 @@ def bin_edges(data: Any, **options: Any) -> np.ndarray:
     """
     if isinstance(data, xr.DataTree):
         if "partition" not in result.check(data).children:
-            raise checks.Unsupported("Only an MDL fit of a density in one dimension has a single set of edges.")
+            raise checks.Unsupported(
+                "Only an MDL fit of a density in one dimension has a single set of edges."
+            )
         return data["partition"]["edges"].values
     lam, nan_policy = checks.lam(options.pop("lam", 1.0)), options.pop("nan_policy", "raise")
     problem = Histograms(**options).given(data, None, nan_policy)

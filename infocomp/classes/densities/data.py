@@ -40,7 +40,11 @@ class Sorted:
     def tied(self) -> bool:
         """Whether ties are too many to be an accident of floating point. Large data are judged on every 16th value."""
         x, step = self.values, 1 if self.values.size < 50_000 else 16
-        near, far = (np.abs(x[lag::step] - x[:-lag:step]) <= _NOISE * np.abs(x[lag::step]) for lag in (1, 4)) if x.size > 4 else (np.ones(1), np.ones(1))
+        near, far = (
+            (np.abs(x[lag::step] - x[:-lag:step]) <= _NOISE * np.abs(x[lag::step]) for lag in (1, 4))
+            if x.size > 4
+            else (np.ones(1), np.ones(1))
+        )
         return bool(near.mean() > 0.01 or far.any())
 
     def at_resolution(self, resolution: float | None) -> "Sorted":
@@ -53,11 +57,15 @@ class Sorted:
             if distinct.size == self.values.size > 1:
                 return self
             if distinct.size < 5:
-                resolution = max(_decimal_step(distinct), gaps.min() / 100) if gaps.size else _decimal_step(distinct)
+                resolution = (
+                    max(_decimal_step(distinct), gaps.min() / 100) if gaps.size else _decimal_step(distinct)
+                )
                 resolution = min(resolution, gaps.min(initial=np.inf))
             else:
                 # Values that were converted from another unit, or heaped, leave a few gaps below the real step.
-                resolution = np.quantile(gaps, 0.25, method="lower") if np.mean(counts > 1) > 0.3 else gaps.min()
+                resolution = (
+                    np.quantile(gaps, 0.25, method="lower") if np.mean(counts > 1) > 0.3 else gaps.min()
+                )
                 steps = np.round(gaps / resolution)
                 resolution = gaps[steps == 1].sum() / (steps == 1).sum()
             floor = 4 * _NOISE * np.abs(distinct[[distinct.size // 4, 3 * distinct.size // 4]]).max()
@@ -104,7 +112,11 @@ class Sorted:
             return self.values, np.ones(self.values.size) if self.weights is None else self.weights
         index = np.round((self.values - self.anchor) / self.resolution)
         starts = np.r_[0, np.flatnonzero(np.diff(index)) + 1]
-        counts = np.diff(np.r_[starts, index.size]) if self.weights is None else np.add.reduceat(self.weights, starts)
+        counts = (
+            np.diff(np.r_[starts, index.size])
+            if self.weights is None
+            else np.add.reduceat(self.weights, starts)
+        )
         return self.cells(self.values[starts], support).ravel(), np.outer(counts, CELL_WEIGHTS).ravel()
 
     def location_and_scale(self) -> tuple[float, float]:
@@ -115,7 +127,9 @@ class Sorted:
         low, middle, high = x[[(x.size - 1) // 4, (x.size - 1) // 2, x.size - 1 - (x.size - 1) // 4]]
         scale = max(high / 1.35 - low / 1.35, self.resolution) or x[-1] - x[0] or abs(middle) or 1.0
         if max(x[-1] / 2 - middle / 2, middle / 2 - x[0] / 2) > 1e280 * min(scale, 1e27) or scale < 1e-306:
-            raise ValueError("The data's extremes lie more than 1e280 spreads from its centre, or at the limits of float64. Rescale it or take logarithms.")
+            raise ValueError(
+                "The data's extremes lie more than 1e280 spreads from its centre, or at the limits of float64. Rescale it or take logarithms."
+            )
         return float(middle), float(scale)
 
     def atoms(self) -> tuple[np.ndarray, np.ndarray]:
@@ -123,7 +137,9 @@ class Sorted:
         if not self.resolution:
             return np.empty(0), np.empty(0)
         values = self._runs[0] if self.weights is not None else self._runs[0][self._runs[1] >= 5]
-        near = np.diff(self.below(values[:, None] + self.resolution * np.array([-2.5, -0.5, 0.5, 2.5])), axis=1)
+        near = np.diff(
+            self.below(values[:, None] + self.resolution * np.array([-2.5, -0.5, 0.5, 2.5])), axis=1
+        )
         found = near[:, 1] >= 5 + 5 * near[:, [0, 2]].max(axis=1)
         return values[found], near[found, 1] / self.total
 

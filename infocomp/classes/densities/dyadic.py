@@ -52,22 +52,55 @@ class _Boxes:
 
 
 class DyadicProblem(DensityProblem):
-    def __init__(self, model: DensityModel, x: np.ndarray, weights: np.ndarray | None, like: "DyadicProblem | None" = None) -> None:
+    def __init__(
+        self,
+        model: DensityModel,
+        x: np.ndarray,
+        weights: np.ndarray | None,
+        like: "DyadicProblem | None" = None,
+    ) -> None:
         self.model, self.x, self.weights, d = model, x, weights, x.shape[1]
-        found = [model.grid(Sorted(np.sort(column)).at_resolution(model.resolution), axis, d) for axis, column in enumerate(x.T)] if like is None else like.found
+        found = (
+            [
+                model.grid(Sorted(np.sort(column)).at_resolution(model.resolution), axis, d)
+                for axis, column in enumerate(x.T)
+            ]
+            if like is None
+            else like.found
+        )
         self.found: list[Any] = found
-        self.axes = tuple(grid.unit if grid.unit.kind == LINEAR else replace(line, kind=STUDENT) for grid, line, _ in found)
+        self.axes = tuple(
+            grid.unit if grid.unit.kind == LINEAR else replace(line, kind=STUDENT) for grid, line, _ in found
+        )
         self.sd = model.prior.sd[:MAX_DEGREE]
         self.depth = 1
-        while self.depth < np.log2(model.sample_size or len(x)) + 2 * d and sum(comb(t + d - 1, d - 1) * 2**t for t in range(self.depth + 2)) <= MAX_BOXES[self.sd.size > 0]:
+        while (
+            self.depth < np.log2(model.sample_size or len(x)) + 2 * d
+            and sum(comb(t + d - 1, d - 1) * 2**t for t in range(self.depth + 2))
+            <= MAX_BOXES[self.sd.size > 0]
+        ):
             self.depth += 1
         # Rounded values are spread over their cells by a fixed sequence, so that boxes cannot close in on ties.
-        spread = (np.arange(1, len(x) + 1)[:, None] * np.sqrt([2, 3, 5, 7, 11])[:d] % 1 - 0.5) * [grid.data.resolution for grid, _, _ in found]
+        spread = (np.arange(1, len(x) + 1)[:, None] * np.sqrt([2, 3, 5, 7, 11])[:d] % 1 - 0.5) * [
+            grid.data.resolution for grid, _, _ in found
+        ]
         self.points = np.clip(x + spread, *np.array([grid.support for grid, _, _ in found]).T)
-        self.u = np.clip(np.stack([axis.forward(column) for axis, column in zip(self.axes, self.points.T, strict=True)]), 0, 1 - 1e-16)
+        self.u = np.clip(
+            np.stack([axis.forward(column) for axis, column in zip(self.axes, self.points.T, strict=True)]),
+            0,
+            1 - 1e-16,
+        )
         taken = taken_from_data([name for _, _, names in found for name in names])
-        self.record = record(x, weights, "density", resolution=max(grid.data.resolution for grid, _, _ in found), prior_uses_data=taken)
-        self.log_slope = self.point_weights @ sum(axis.log_slope(column) for axis, column in zip(self.axes, self.points.T, strict=True))
+        self.record = record(
+            x,
+            weights,
+            "density",
+            resolution=max(grid.data.resolution for grid, _, _ in found),
+            prior_uses_data=taken,
+        )
+        self.log_slope = self.point_weights @ sum(
+            axis.log_slope(column) for axis, column in zip(self.axes, self.points.T, strict=True)
+        )
 
     def weighted(self, weights: np.ndarray) -> "DyadicProblem":
         return DyadicProblem(self.model, self.x, weights, self)
@@ -77,19 +110,31 @@ class DyadicProblem(DensityProblem):
 
     def _levels(self) -> list[Level]:
         """Coarse to fine."""
-        return sorted((level for level in product(range(self.depth + 1), repeat=len(self.axes)) if sum(level) <= self.depth), key=sum)
+        return sorted(
+            (
+                level
+                for level in product(range(self.depth + 1), repeat=len(self.axes))
+                if sum(level) <= self.depth
+            ),
+            key=sum,
+        )
 
     def _moments(self, beta: float) -> dict[Level, np.ndarray]:
         """Per box: the tempered count, then each axis's sums of u and u²."""
         weights, d = beta * self.point_weights, len(self.axes)
-        columns = [weights, *(weights * self.u[axis] ** (p + 1) for axis in range(d) for p in range(self.sd.size))]
+        columns = [
+            weights,
+            *(weights * self.u[axis] ** (p + 1) for axis in range(d) for p in range(self.sd.size)),
+        ]
         digits, found = (self.u * 2**self.depth).astype(np.int64), {}
         for level in reversed(self._levels()):
             if sum(level) == self.depth:
                 index = np.zeros(len(self.x), dtype=np.int64)
                 for axis, bits in enumerate(level):
                     index = index << bits | digits[axis] >> (self.depth - bits) if bits else index
-                found[level] = np.stack([np.bincount(index, c, 2**self.depth) for c in columns], axis=-1).reshape(*(2**bits for bits in level), -1)
+                found[level] = np.stack(
+                    [np.bincount(index, c, 2**self.depth) for c in columns], axis=-1
+                ).reshape(*(2**bits for bits in level), -1)
             else:
                 found[level] = np.add(*_halves(found[_finer(level, 0)], 0))
         return found
@@ -98,20 +143,33 @@ class DyadicProblem(DensityProblem):
         """Boxes × axes × degrees."""
         n, sums = moments[..., 0], np.empty((*moments.shape[:-1], len(level), self.sd.size))
         for axis, bits in enumerate(level if self.sd.size else ()):
-            stretch, shift = 2.0 ** (bits + 1), (2.0 * np.arange(2**bits) + 1).reshape(-1, *[1] * (len(level) - axis - 1))
+            stretch, shift = (
+                2.0 ** (bits + 1),
+                (2.0 * np.arange(2**bits) + 1).reshape(-1, *[1] * (len(level) - axis - 1)),
+            )
             raw = moments[..., 1 + axis * self.sd.size :]
             sums[..., axis, 0] = stretch * raw[..., 0] - shift * n
             if self.sd.size > 1:
-                sums[..., axis, 1] = 1.5 * (stretch**2 * raw[..., 1] - 2 * stretch * shift * raw[..., 0] + shift**2 * n) - n / 2
+                sums[..., axis, 1] = (
+                    1.5 * (stretch**2 * raw[..., 1] - 2 * stretch * shift * raw[..., 0] + shift**2 * n)
+                    - n / 2
+                )
         return sums
 
     def _solve(self, beta: float, maximise: bool) -> dict[Level, _Boxes]:
         d, a, solved = len(self.axes), self.model.prior.concentration, {}
         log_degree = normalised(self.model.prior.log_degree[: self.sd.size + 1])
         for level, moments in self._moments(beta).items():
-            n, sums, leaf, degree = moments[..., 0], self._legendre_sums(level, moments), 0.0, np.ones((*moments.shape[:-1], 0, 1))
+            n, sums, leaf, degree = (
+                moments[..., 0],
+                self._legendre_sums(level, moments),
+                0.0,
+                np.ones((*moments.shape[:-1], 0, 1)),
+            )
             if self.sd.size:
-                scores = shapes.all_integrals(sums.reshape(-1, self.sd.size), np.repeat(n.ravel(), d), self.sd)
+                scores = shapes.all_integrals(
+                    sums.reshape(-1, self.sd.size), np.repeat(n.ravel(), d), self.sd
+                )
                 each, degree = _pick(scores.reshape(*n.shape, d, -1) + log_degree, maximise)
                 leaf = each.sum(axis=-1)
             options = [leaf + np.full(n.shape, np.log(STOP) if sum(level) < self.depth else 0.0)]
@@ -123,14 +181,29 @@ class DyadicProblem(DensityProblem):
             solved[level] = _Boxes(n, sums, *_pick(np.stack(options, axis=-1), maximise), degree)
         return solved
 
-    def _pieces(self, level: Level, index: np.ndarray, theta: np.ndarray, mass: np.ndarray, owner: np.ndarray) -> Pieces:
+    def _pieces(
+        self, level: Level, index: np.ndarray, theta: np.ndarray, mass: np.ndarray, owner: np.ndarray
+    ) -> Pieces:
         width = 0.5 ** np.array(level)
-        return Pieces([self.axes], np.zeros(len(index), dtype=int), index * width, (index + 1) * width, theta, mass, owner)
+        return Pieces(
+            [self.axes],
+            np.zeros(len(index), dtype=int),
+            index * width,
+            (index + 1) * width,
+            theta,
+            mass,
+            owner,
+        )
 
     def _shapes(self, boxes: _Boxes, index: np.ndarray, degree: np.ndarray) -> tuple[np.ndarray, ...]:
         """`shapes.posteriors` for some boxes, with a degree for each of their axes."""
         at, d = tuple(index.T), len(self.axes)
-        found = shapes.posteriors(boxes.sums[at].reshape(len(index) * d, self.sd.size), np.repeat(boxes.n[at], d), self.sd, degree.ravel())
+        found = shapes.posteriors(
+            boxes.sums[at].reshape(len(index) * d, self.sd.size),
+            np.repeat(boxes.n[at], d),
+            self.sd,
+            degree.ravel(),
+        )
         return tuple(values.reshape(len(index), d, *values.shape[1:]) for values in found)
 
     def _average(self, solved: dict[Level, _Boxes]) -> tuple[float, list[Pieces]]:
@@ -144,8 +217,14 @@ class DyadicProblem(DensityProblem):
                 continue
             for axis in range(boxes.choice.shape[-1] - 1):
                 split = here * boxes.choice[..., axis + 1, None]
-                for n, half in zip(_halves(solved[_finer(level, axis)].n, axis), _halves(flow[_finer(level, axis)], axis), strict=True):
-                    log_lik += (split[..., 0] * n * (digamma(a + n) - digamma(2 * a + boxes.n) + np.log(2))).sum()
+                for n, half in zip(
+                    _halves(solved[_finer(level, axis)].n, axis),
+                    _halves(flow[_finer(level, axis)], axis),
+                    strict=True,
+                ):
+                    log_lik += (
+                        split[..., 0] * n * (digamma(a + n) - digamma(2 * a + boxes.n) + np.log(2))
+                    ).sum()
                     half += split * np.stack([np.ones_like(n), (a + n) / (2 * a + boxes.n)], axis=-1)
             reach, mass = np.moveaxis(here * boxes.choice[..., :1], -1, 0)
             index = np.argwhere(reach > 1e-6)
@@ -163,23 +242,35 @@ class DyadicProblem(DensityProblem):
         pieces, log_lik = [], np.zeros(run.size)
 
         def picked(probabilities: np.ndarray) -> np.ndarray:
-            return (probabilities.cumsum(axis=-1)[..., :-1] < rng.random((*probabilities.shape[:-1], 1))).sum(axis=-1)
+            return (probabilities.cumsum(axis=-1)[..., :-1] < rng.random((*probabilities.shape[:-1], 1))).sum(
+                axis=-1
+            )
 
         for level in (level for level in self._levels() if level in waiting):
-            boxes, (owner, index, mass) = solved[level], map(np.concatenate, zip(*waiting.pop(level), strict=True))
+            boxes, (owner, index, mass) = (
+                solved[level],
+                map(np.concatenate, zip(*waiting.pop(level), strict=True)),
+            )
             choice = picked(boxes.choice[tuple(index.T)])
             for axis in np.unique(choice[choice > 0]) - 1:
                 rows, step = choice == axis + 1, np.eye(d, dtype=int)[axis]
                 halves = [index[rows] * (1 + step) + side * step for side in (0, 1)]
-                shares = rng.gamma([a + solved[_finer(level, axis)].n[tuple(half.T)] for half in halves]) + 1e-300
-                waiting.setdefault(_finer(level, axis), []).extend((owner[rows], half, mass[rows] * share / shares.sum(axis=0)) for half, share in zip(halves, shares, strict=True))
+                shares = (
+                    rng.gamma([a + solved[_finer(level, axis)].n[tuple(half.T)] for half in halves]) + 1e-300
+                )
+                waiting.setdefault(_finer(level, axis), []).extend(
+                    (owner[rows], half, mass[rows] * share / shares.sum(axis=0))
+                    for half, share in zip(halves, shares, strict=True)
+                )
             owner, index, mass = owner[choice == 0], index[choice == 0], mass[choice == 0]
             at, theta = tuple(index.T), np.zeros((len(index), d, 0))
             if self.sd.size:
                 mode, root, _ = self._shapes(boxes, index, picked(boxes.degree[at]))
                 theta = mode + np.einsum("ixab,ixb->ixa", root, rng.standard_normal(mode.shape))
             height = np.log(mass) + sum(level) * np.log(2) - shapes.log_normaliser(theta).sum(axis=1)
-            log_lik += np.bincount(owner, boxes.n[at] * height + (theta * boxes.sums[at]).sum(axis=(1, 2)), run.size)
+            log_lik += np.bincount(
+                owner, boxes.n[at] * height + (theta * boxes.sums[at]).sum(axis=(1, 2)), run.size
+            )
             pieces.append(self._pieces(level, index, theta, mass, owner))
         return pieces, log_lik
 
@@ -193,7 +284,12 @@ class DyadicProblem(DensityProblem):
         counts = np.bincount(np.concatenate([piece.owner for piece in drawn]))
         groups = self.packed(complexity, mean, drawn, {"pieces": counts}, lam * log_lik + self.log_slope, run)
         method = "max-product" if estimator == "mdl" else "sum-product"
-        return Estimate(complexity.labelled(APPROXIMATION) if self.sd.size else complexity, f"{method} on dyadic boxes", groups, {"depth": self.depth})
+        return Estimate(
+            complexity.labelled(APPROXIMATION) if self.sd.size else complexity,
+            f"{method} on dyadic boxes",
+            groups,
+            {"depth": self.depth},
+        )
 
 
 def _finer(level: Level, axis: int) -> Level:

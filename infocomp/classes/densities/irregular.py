@@ -41,8 +41,17 @@ class Placed:
 class Partitions:
     """Sum-product for Gibbs; max-product over cuts and degrees for MDL, which is Gibbs in masses and shapes."""
 
-    def __init__(self, grid: Grid, cuts: Cuts, placed: Placed, prior: PiecePrior, beta: float, maximise: bool) -> None:
-        self.grid, self.cuts, self.placed, self.prior, self.beta, self.maximise = grid, cuts, placed, prior, beta, maximise
+    def __init__(
+        self, grid: Grid, cuts: Cuts, placed: Placed, prior: PiecePrior, beta: float, maximise: bool
+    ) -> None:
+        self.grid, self.cuts, self.placed, self.prior, self.beta, self.maximise = (
+            grid,
+            cuts,
+            placed,
+            prior,
+            beta,
+            maximise,
+        )
         self.edges = edges = placed.coordinate.forward(cuts.x)
         self.open, m = np.isinf(grid.support), edges.size
         self.n = beta * grid.data.total
@@ -50,7 +59,12 @@ class Partitions:
         self.concentration = prior.concentration * counts + prior.tail * ends
         free = counts - 1 + ends
         with np.errstate(divide="ignore", invalid="ignore"):
-            by_count = gammaln(free + 1) - np.log(counts * (counts + 1.0)) + gammaln(self.concentration) - gammaln(self.concentration + self.n)
+            by_count = (
+                gammaln(free + 1)
+                - np.log(counts * (counts + 1.0))
+                + gammaln(self.concentration)
+                - gammaln(self.concentration + self.n)
+            )
         by_count[0] = -np.inf
         values = grid.data.values
         start = np.where(cuts.x <= values[0] if self.open[0] else counts == 0, cuts.log_prior, -np.inf)
@@ -60,10 +74,14 @@ class Partitions:
         if prior.sd.size:
             bounds = np.where(cuts.x >= grid.support[1], placed.t.size, np.searchsorted(placed.t, edges))
             powers = beta * power_sums(placed.t, placed.weights, bounds, edges)
-            self.by_degree, first, self.sums = shaped_scores(edges, powers, cuts.log_prior, start, prior.concentration, tilt, prior.sd, prior.log_degree)
+            self.by_degree, first, self.sums = shaped_scores(
+                edges, powers, cuts.log_prior, start, prior.concentration, tilt, prior.sd, prior.log_degree
+            )
             piece = self.by_degree.max(axis=2) if maximise else logsumexp(self.by_degree, axis=2)
         else:
-            piece, first = flat_scores(edges, beta * cuts.below, cuts.log_prior, start, prior.concentration, tilt)
+            piece, first = flat_scores(
+                edges, beta * cuts.below, cuts.log_prior, start, prior.concentration, tilt
+            )
         self.scores = Scores(piece, first, start, end, by_count)
         if maximise:
             self.best, total = self.scores.best()
@@ -97,7 +115,11 @@ class Partitions:
         if not self.prior.sd.size:
             return np.ones((i.size, 1))
         scores = self.by_degree[j, i]
-        return np.eye(scores.shape[1])[scores.argmax(axis=1)] if self.maximise else np.exp(normalised(scores, axis=1))
+        return (
+            np.eye(scores.shape[1])[scores.argmax(axis=1)]
+            if self.maximise
+            else np.exp(normalised(scores, axis=1))
+        )
 
     def _count(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return self.beta * (self.cuts.below[j] - self.cuts.below[i])
@@ -105,7 +127,9 @@ class Partitions:
     def _sums(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return self.sums[j, i] if self.prior.sd.size else np.empty((i.size, 0))
 
-    def _shaped(self, i: np.ndarray, j: np.ndarray, weight: np.ndarray, least: float) -> tuple[np.ndarray, ...]:
+    def _shaped(
+        self, i: np.ndarray, j: np.ndarray, weight: np.ndarray, least: float
+    ) -> tuple[np.ndarray, ...]:
         """Split pieces by degree: i, j, weight, mode and mean tempered log-likelihood of each shape."""
         weight = weight[:, None] * self._degree_weights(i, j)
         rows, degree = np.nonzero(weight > least)
@@ -118,15 +142,29 @@ class Partitions:
         n = self._count(i, j)
         counts = np.eye(1, self.edges.size, self.best.size - 1)[0] if self.maximise else self.posterior.counts
         total = counts[1:] @ digamma(self.concentration[1 : counts.size] + self.n)
-        flat = probability @ (n * (digamma(self.prior.concentration + n) - total - np.log(self.edges[j] - self.edges[i])))
+        flat = probability @ (
+            n * (digamma(self.prior.concentration + n) - total - np.log(self.edges[j] - self.edges[i]))
+        )
         _, _, weight, _, shaped = self._shaped(i, j, probability, 1e-11)
         return (flat + weight @ shaped) / self.beta + self.placed.log_slope
 
-    def _pieces(self, coordinates: list, i: np.ndarray, j: np.ndarray, theta: np.ndarray, mass: np.ndarray, owner: np.ndarray) -> Pieces:
+    def _pieces(
+        self,
+        coordinates: list,
+        i: np.ndarray,
+        j: np.ndarray,
+        theta: np.ndarray,
+        mass: np.ndarray,
+        owner: np.ndarray,
+    ) -> Pieces:
         index = np.full(i.size, coordinates.index((self.placed.coordinate,)))
-        return Pieces(coordinates, index, self.edges[i, None], self.edges[j, None], theta[:, None], mass, owner)
+        return Pieces(
+            coordinates, index, self.edges[i, None], self.edges[j, None], theta[:, None], mass, owner
+        )
 
-    def _tails(self, coordinates: list, side: int, cut: np.ndarray, mass: np.ndarray, owner: np.ndarray) -> Pieces:
+    def _tails(
+        self, coordinates: list, side: int, cut: np.ndarray, mass: np.ndarray, owner: np.ndarray
+    ) -> Pieces:
         return tail_pieces(self.grid, coordinates, side, self.cuts.x[cut], mass, owner, self.prior.sd.size)
 
     def mean(self, coordinates: list, share: float) -> list[Pieces]:
@@ -136,13 +174,26 @@ class Partitions:
         unit[0] = 0.0
         i, j, weight, outer = self._expected(unit)
         i, j, weight, theta, _ = self._shaped(i, j, weight, 1e-6 * unit[1] / share)
-        parts = [self._pieces(coordinates, i, j, theta, share * weight * (self.prior.concentration + self._count(i, j)), 0 * i)]
+        parts = [
+            self._pieces(
+                coordinates,
+                i,
+                j,
+                theta,
+                share * weight * (self.prior.concentration + self._count(i, j)),
+                0 * i,
+            )
+        ]
         for side in np.flatnonzero(self.open):
             cut = np.flatnonzero(outer[side] > 1e-9 * unit[1])
-            parts.append(self._tails(coordinates, side, cut, share * outer[side, cut] * self.prior.tail, 0 * cut))
+            parts.append(
+                self._tails(coordinates, side, cut, share * outer[side, cut] * self.prior.tail, 0 * cut)
+            )
         return parts
 
-    def draw(self, coordinates: list, owners: np.ndarray, rng: np.random.Generator) -> tuple[list[Pieces], np.ndarray, np.ndarray]:
+    def draw(
+        self, coordinates: list, owners: np.ndarray, rng: np.random.Generator
+    ) -> tuple[list[Pieces], np.ndarray, np.ndarray]:
         """A density for each of `owners`, with its number of pieces and its log-likelihood."""
         if self.maximise:
             counts = np.full(owners.size, self.best.size - 1)
@@ -154,23 +205,53 @@ class Partitions:
         log_lik = np.zeros(i.size)
         if self.prior.sd.size:
             degree = (self._degree_weights(i, j).cumsum(axis=1)[:, :-1] < rng.random((i.size, 1))).sum(axis=1)
-            _, one, same = np.unique((i * self.edges.size + j) * 8 + degree, return_index=True, return_inverse=True)
-            modes, roots, _ = shapes.posteriors(self._sums(i[one], j[one]), n[one], self.prior.sd, degree[one])
-            theta = modes[same] + np.einsum("iab,ib->ia", roots[same], rng.standard_normal((i.size, self.prior.sd.size)))
+            _, one, same = np.unique(
+                (i * self.edges.size + j) * 8 + degree, return_index=True, return_inverse=True
+            )
+            modes, roots, _ = shapes.posteriors(
+                self._sums(i[one], j[one]), n[one], self.prior.sd, degree[one]
+            )
+            theta = modes[same] + np.einsum(
+                "iab,ib->ia", roots[same], rng.standard_normal((i.size, self.prior.sd.size))
+            )
             log_lik = (theta * self._sums(i, j)).sum(axis=1) - n * shapes.log_normaliser(theta)
         masses = rng.gamma(self.prior.concentration + n) + 1e-300
-        tails = np.maximum(np.exp(log_gamma(np.full((2, owners.size), self.prior.tail), rng)), 1e-200) * self.open[:, None]
+        tails = (
+            np.maximum(np.exp(log_gamma(np.full((2, owners.size), self.prior.tail), rng)), 1e-200)
+            * self.open[:, None]
+        )
         totals = np.bincount(draw, masses) + tails.sum(axis=0)
         masses /= totals[draw]
         log_lik += n * (np.log(masses) - np.log(self.edges[j] - self.edges[i]))
         last = np.cumsum(counts) - 1
         parts = [self._pieces(coordinates, i, j, theta, masses, owners[draw])]
-        parts += [self._tails(coordinates, side, (i[last - counts + 1], j[last])[side], tails[side] / totals, owners) for side in np.flatnonzero(self.open)]
+        parts += [
+            self._tails(
+                coordinates, side, (i[last - counts + 1], j[last])[side], tails[side] / totals, owners
+            )
+            for side in np.flatnonzero(self.open)
+        ]
         return parts, counts, np.bincount(draw, log_lik) / self.beta + self.placed.log_slope
 
 
-def tail_pieces(grid: Grid, coordinates: list, side: int, edge: np.ndarray, mass: np.ndarray, owner: np.ndarray, degrees: int) -> Pieces:
+def tail_pieces(
+    grid: Grid,
+    coordinates: list,
+    side: int,
+    edge: np.ndarray,
+    mass: np.ndarray,
+    owner: np.ndarray,
+    degrees: int,
+) -> Pieces:
     """Flat pieces on the grid's own scale, from `edge` out to infinity on the left (0) or the right (1)."""
     inner = grid.unit.forward(edge)[:, None]
     left, right = (np.zeros_like(inner), inner) if side == 0 else (inner, np.ones_like(inner))
-    return Pieces(coordinates, np.full(edge.size, coordinates.index((grid.unit,))), left, right, np.zeros((edge.size, 1, degrees)), mass, owner)
+    return Pieces(
+        coordinates,
+        np.full(edge.size, coordinates.index((grid.unit,))),
+        left,
+        right,
+        np.zeros((edge.size, 1, degrees)),
+        mass,
+        owner,
+    )

@@ -20,7 +20,11 @@ def place(grid: Grid, coordinate: Coordinate, shaped: bool) -> Placed:
     if not shaped:
         return Placed(coordinate, np.empty(0), np.empty(0), -grid.data.total * np.log(coordinate.scale))
     x, weights = grid.data.spread_out(grid.support)
-    slope = -weights.sum() * np.log(coordinate.scale) if coordinate.kind == LINEAR else np.einsum("i,i", weights, coordinate.log_slope(x))
+    slope = (
+        -weights.sum() * np.log(coordinate.scale)
+        if coordinate.kind == LINEAR
+        else np.einsum("i,i", weights, coordinate.log_slope(x))
+    )
     return Placed(coordinate, coordinate.forward(x), weights, float(slope))
 
 
@@ -34,21 +38,36 @@ def histogram(grid: Grid, line: Coordinate, prior: PiecePrior, beta: float, maxi
         # What moving a cut across the cell next to it could gain: about the cell's count × (log step in height)²/2.
         heights = np.log(beta * np.diff(cuts.below[best]) + 1) - np.log(np.diff(fit.edges[best]))
         beside = np.diff(cuts.below, prepend=0, append=cuts.below[-1])
-        gain = beta * np.maximum(beside[best], beside[best + 1]) * np.r_[np.inf, np.diff(heights) ** 2 / 2, np.inf].clip(max=1e6)
+        gain = (
+            beta
+            * np.maximum(beside[best], beside[best + 1])
+            * np.r_[np.inf, np.diff(heights) ** 2 / 2, np.inf].clip(max=1e6)
+        )
         finer = grid.around(cuts, best[gain > 4], 1 if lap == 0 else 2)
         if np.isin(finer, cuts.u).all():
             break
         # Neighbours stay, so that a cut can go on moving the way that it has started.
         near = cuts.u[np.clip(best[:, None] + [-1, 0, 1], 0, cuts.u.size - 1)].ravel()
-        fit = Partitions(grid, grid.cuts(np.r_[near, finer, coarse if lap == 0 else near]), placed, prior, beta, True)
+        fit = Partitions(
+            grid, grid.cuts(np.r_[near, finer, coarse if lap == 0 else near]), placed, prior, beta, True
+        )
         if fit.cuts.x.size == cuts.x.size and (fit.cuts.x == cuts.x).all():
             break
     if maximise:
         return fit
-    return Partitions(grid, grid.cuts(np.r_[coarse, fit.cuts.u, grid.around(fit.cuts, fit.best, 2)]), placed, prior, beta, False)
+    return Partitions(
+        grid,
+        grid.cuts(np.r_[coarse, fit.cuts.u, grid.around(fit.cuts, fit.best, 2)]),
+        placed,
+        prior,
+        beta,
+        False,
+    )
 
 
-def coordinates(data: Sorted, location: float, scale: float, ends: tuple[float, float] | None) -> list[Coordinate]:
+def coordinates(
+    data: Sorted, location: float, scale: float, ends: tuple[float, float] | None
+) -> list[Coordinate]:
     """The line itself; one for heavy tails; and for each end, one on which a power law there is nearly straight.
 
     `ends` are those of a stated support, which keeps the list independent of the data.
@@ -56,22 +75,34 @@ def coordinates(data: Sorted, location: float, scale: float, ends: tuple[float, 
     x = data.values
     inner = min(7, x.size - 1)
     near = (1e-4 * scale, 1e-4 * scale) if ends else np.abs(x[[inner, -1 - inner]] - x[[0, -1]])
-    sides = [Coordinate(ASINH, float(end), float(max(gap, 2 * data.resolution, 1e-9 * scale))) for end, gap in zip(ends or x[[0, -1]], near, strict=True)]
+    sides = [
+        Coordinate(ASINH, float(end), float(max(gap, 2 * data.resolution, 1e-9 * scale)))
+        for end, gap in zip(ends or x[[0, -1]], near, strict=True)
+    ]
     return [Coordinate(LINEAR, location, scale), Coordinate(ASINH, location, scale), *sides]
 
 
-def _fit(grid: Grid, u: np.ndarray, placed: Placed, prior: PiecePrior, beta: float, maximise: bool) -> Partitions | None:
+def _fit(
+    grid: Grid, u: np.ndarray, placed: Placed, prior: PiecePrior, beta: float, maximise: bool
+) -> Partitions | None:
     """None if the coordinate squeezes some cuts onto the same few floats."""
     cuts = grid.cuts(u)
     t = placed.coordinate.forward(cuts.x)
-    resolved = placed.coordinate.kind == LINEAR or (np.isfinite(t).all() and (np.diff(t) > 1e-15 * np.abs(t[1:])).all())
+    resolved = placed.coordinate.kind == LINEAR or (
+        np.isfinite(t).all() and (np.diff(t) > 1e-15 * np.abs(t[1:])).all()
+    )
     return Partitions(grid, cuts, placed, prior, beta, maximise) if resolved else None
 
 
-def exhaustive(grid: Grid, cells: int, options: list[Coordinate], prior: PiecePrior, beta: float, maximise: bool) -> dict[int, Partitions]:
+def exhaustive(
+    grid: Grid, cells: int, options: list[Coordinate], prior: PiecePrior, beta: float, maximise: bool
+) -> dict[int, Partitions]:
     """All partitions of equal cells, on every coordinate."""
     cuts = grid.cuts(np.arange(cells) * ((1 << BITS) // cells))
-    return {c: Partitions(grid, cuts, place(grid, option, prior.sd.size > 0), prior, beta, maximise) for c, option in enumerate(options)}
+    return {
+        c: Partitions(grid, cuts, place(grid, option, prior.sd.size > 0), prior, beta, maximise)
+        for c, option in enumerate(options)
+    }
 
 
 def _candidates(grid: Grid, line: Coordinate, beta: float) -> np.ndarray:
@@ -80,17 +111,27 @@ def _candidates(grid: Grid, line: Coordinate, beta: float) -> np.ndarray:
     return np.r_[grid.initial(CELLS), rough.cuts.u[rough.best]]
 
 
-def polynomials(grid: Grid, options: list[Coordinate], prior: PiecePrior, beta: float, maximise: bool) -> dict[int, Partitions]:
+def polynomials(
+    grid: Grid, options: list[Coordinate], prior: PiecePrior, beta: float, maximise: bool
+) -> dict[int, Partitions]:
     """A fit on each coordinate that has any posterior weight, by its place in `options`."""
     small = replace(grid, data=grid.data.thinned(SCREENING_SIZE))
     u = _candidates(small, options[0], beta)
-    fits = {c: fit for c, option in enumerate(options) if (fit := _fit(small, u, place(small, option, True), prior, beta, maximise))}
+    fits = {
+        c: fit
+        for c, option in enumerate(options)
+        if (fit := _fit(small, u, place(small, option, True), prior, beta, maximise))
+    }
     ranked = sorted(fits, key=lambda c: -fits[c].log_z)
     if small.data is grid.data:
         fits = {c: fits[c] for c in ranked if fits[c].log_z > fits[ranked[0]].log_z - 6}
     else:
         u = _candidates(grid, options[0], beta)
-        fits = next({c: fit} for c in ranked if (fit := _fit(grid, u, place(grid, options[c], True), prior, beta, maximise)))
+        fits = next(
+            {c: fit}
+            for c in ranked
+            if (fit := _fit(grid, u, place(grid, options[c], True), prior, beta, maximise))
+        )
     for c, fit in fits.items():
         for _ in range(6):
             likely = fit.cut_probability

@@ -21,7 +21,9 @@ SAMPLE_SIZE = 200_000
 
 def _look(step: int, values: np.ndarray, position: int) -> tuple[tuple[int, int, int], np.ndarray]:
     values = np.asarray(values, dtype=float)
-    return chunked.survey(values, position), np.r_[values[-position % step :: step], values.min(), values.max()]
+    return chunked.survey(values, position), np.r_[
+        values[-position % step :: step], values.min(), values.max()
+    ]
 
 
 def _count(edges: np.ndarray, values: np.ndarray, position: int) -> np.ndarray:
@@ -35,18 +37,29 @@ def _count(edges: np.ndarray, values: np.ndarray, position: int) -> np.ndarray:
 
 def streamed(model: DensityModel, data: Any, data_weights: Any, nan_policy: str) -> LineProblem:
     """Counts are exact. A polynomial's sums take each point at the mean of its cell, one of 2¹⁸."""
-    surveys, samples = zip(*chunked.over_chunks(data, partial(_look, max(1, data.size // SAMPLE_SIZE) if data.size > 0 else 1)), strict=True)
+    surveys, samples = zip(
+        *chunked.over_chunks(data, partial(_look, max(1, data.size // SAMPLE_SIZE) if data.size > 0 else 1)),
+        strict=True,
+    )
     chunked.refuse_missing(list(surveys), nan_policy, data_weights)
     low, high = min(sample[-2] for sample in samples), max(sample[-1] for sample in samples)
     values = np.sort(np.concatenate([sample[:-2] for sample in samples]))
     values[[0, -1]] = low, high
     grid, line, taken = model.grid(Sorted(values).at_resolution(model.resolution))
-    described = DataRecord(data.size, digest(sum(s[0] for s in surveys)), "density", grid.data.resolution, taken_from_data(taken))
+    described = DataRecord(
+        data.size, digest(sum(s[0] for s in surveys)), "density", grid.data.resolution, taken_from_data(taken)
+    )
     problem = model.on_line(grid, line, np.empty(0), None, described)
     fractions = np.arange(1 << STREAMED_BITS) << (BITS - STREAMED_BITS)
-    edges = np.unique(np.concatenate(problem.edges) if isinstance(problem, EqualProblem) else grid.position(fractions))
+    edges = np.unique(
+        np.concatenate(problem.edges) if isinstance(problem, EqualProblem) else grid.position(fractions)
+    )
     counts, sums = sum(chunked.over_chunks(data, partial(_count, edges)))  # type: ignore[misc]
     held = counts > 0
-    means = np.clip(sums[held] / counts[held], np.r_[low, edges][held], np.nextafter(np.r_[edges, np.inf][held], -np.inf))
-    problem.grid = replace(grid, data=replace(grid.data, values=means, weights=counts[held]), bits=STREAMED_BITS)
+    means = np.clip(
+        sums[held] / counts[held], np.r_[low, edges][held], np.nextafter(np.r_[edges, np.inf][held], -np.inf)
+    )
+    problem.grid = replace(
+        grid, data=replace(grid.data, values=means, weights=counts[held]), bits=STREAMED_BITS
+    )
     return problem

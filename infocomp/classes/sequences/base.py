@@ -56,9 +56,13 @@ class SequenceClass(Model):
         alphabet = encode(np.concatenate(seen), self.alphabet).alphabet
         packing = contexts.Packing.of(len(alphabet), self.depth)
         packed, weight = np.empty((packing.word[-1] + 1, 0), dtype=np.int64), np.empty(0)
-        for more, extra in chunked.over_chunks(data, partial(_reduce, alphabet, packing, self.skip), self.depth):
+        for more, extra in chunked.over_chunks(
+            data, partial(_reduce, alphabet, packing, self.skip), self.depth
+        ):
             packed, weight = contexts.distinct(np.c_[packed, more], np.r_[weight, extra])
-        problem = self.problem(self, Coded(np.empty(0, dtype=np.int32), np.array([0, data.size]), alphabet, slice(None)), None)
+        problem = self.problem(
+            self, Coded(np.empty(0, dtype=np.int32), np.array([0, data.size]), alphabet, slice(None)), None
+        )
         problem.grams = Grams(packing, packed, weight)
         problem.record = replace(problem.record, fingerprint=digest(sum(survey[0] for survey in surveys)))
         return problem
@@ -66,7 +70,11 @@ class SequenceClass(Model):
     def recall(self, fit: xr.DataTree) -> Problem:
         codes, weights = self.stored_data(fit)
         stored = fit["constant_data"]
-        return self.problem(self, Coded(codes, stored["bounds"].values, Alphabet(stored["alphabet"].values.tolist()), slice(None)), weights)
+        return self.problem(
+            self,
+            Coded(codes, stored["bounds"].values, Alphabet(stored["alphabet"].values.tolist()), slice(None)),
+            weights,
+        )
 
     def predictive(self, fit: Groups, **which: Any) -> SequenceModel:
         return SequenceModel.read(fit["contexts"])
@@ -78,18 +86,27 @@ class SequenceClass(Model):
         from infocomp.laws.markov import MarkovSource
 
         if "transition" not in fit["posterior"]:
-            raise Unsupported(f"The draws' transition tables have more than {TABLE_LIMIT:,} numbers and were not stored. Use fewer draws.")
+            raise Unsupported(
+                f"The draws' transition tables have more than {TABLE_LIMIT:,} numbers and were not stored. Use fewer draws."
+            )
         table = result.stacked(fit, "posterior", "transition")
-        return MarkovSource.batch(table, result.stacked(fit, "posterior", self.problem.SIZE), fit["contexts"].attrs["length"])
+        return MarkovSource.batch(
+            table, result.stacked(fit, "posterior", self.problem.SIZE), fit["contexts"].attrs["length"]
+        )
 
 
 def _look(values: np.ndarray, position: int) -> tuple[tuple[int, int, int], np.ndarray]:
     return chunked.survey(values, position), np.unique(values)
 
 
-def _reduce(alphabet: Alphabet, packing: contexts.Packing, skip: int, values: np.ndarray, position: int) -> tuple[np.ndarray, np.ndarray]:
+def _reduce(
+    alphabet: Alphabet, packing: contexts.Packing, skip: int, values: np.ndarray, position: int
+) -> tuple[np.ndarray, np.ndarray]:
     lead = min(position, packing.depth)
-    return contexts.distinct(contexts.grams(encode(values, alphabet).codes, np.array([0, values.size]), max(lead, skip), packing), None)
+    return contexts.distinct(
+        contexts.grams(encode(values, alphabet).codes, np.array([0, values.size]), max(lead, skip), packing),
+        None,
+    )
 
 
 class SequenceProblem(Problem):
@@ -103,38 +120,58 @@ class SequenceProblem(Problem):
     def __init__(self, model: SequenceClass, coded: Coded, weights: Any) -> None:
         self.model, self.coded, self.x, self.k = model, coded, coded.codes, len(coded.alphabet)
         self.packing, self.lengths = contexts.Packing.of(self.k, model.depth), np.diff(coded.bounds)
-        checks.count(int(coded.codes.size * (self.packing.word[-1] + 1)), "The length times the words that a context takes", least=0, most=MAX_WORDS)
+        checks.count(
+            int(coded.codes.size * (self.packing.word[-1] + 1)),
+            "The length times the words that a context takes",
+            least=0,
+            most=MAX_WORDS,
+        )
         self.first = model.depth if model.initial == "condition" else 0
         n = int(np.maximum(self.lengths - self.first, 0).sum())
         self.weights = None if weights is None else checks.weights(weights, (n,))
         numbers = coded.alphabet.numbers
-        total = sum(checksum(numbers[coded.codes[rows]], rows.start) for rows in blocks(coded.codes.size, 1, 1 << 17))
+        total = sum(
+            checksum(numbers[coded.codes[rows]], rows.start) for rows in blocks(coded.codes.size, 1, 1 << 17)
+        )
         self.record = DataRecord(
             n,
             digest(total + checksum(coded.bounds[1:-1])),
             "mass",
             prior_uses_data="" if model.alphabet else UNPAID_ALPHABET,
-            weights_fingerprint="" if self.weights is None or (self.weights == 1).all() else fingerprint(self.weights),
+            weights_fingerprint=""
+            if self.weights is None or (self.weights == 1).all()
+            else fingerprint(self.weights),
         )
 
     @cached_property
     def scored(self) -> tuple[np.ndarray, np.ndarray]:
         """The position of each observation, and the number of symbols before it in its sequence."""
         if self.x.size < self.coded.bounds[-1]:
-            raise Unsupported("This method visits single symbols, which a Dask array is not read for. Pass a part of it.")
+            raise Unsupported(
+                "This method visits single symbols, which a Dask array is not read for. Pass a part of it."
+            )
         history = np.arange(self.x.size) - np.repeat(self.coded.bounds[:-1], self.lengths)
         return np.flatnonzero(history >= self.first), history[history >= self.first]
 
     @cached_property
     def grams(self) -> Grams:
         weights = None if self.weights is None else self.weights[self.scored[1] >= self.model.skip]
-        return Grams(self.packing, *contexts.distinct(contexts.grams(self.x, self.coded.bounds, self.model.skip, self.packing), weights))
+        return Grams(
+            self.packing,
+            *contexts.distinct(
+                contexts.grams(self.x, self.coded.bounds, self.model.skip, self.packing), weights
+            ),
+        )
 
     def uniform_cost(self, count: int) -> float:
         """The loss of coding the first `count` symbols of each sequence uniformly, unless they are conditioned on."""
         if self.first:
             return 0.0
-        weight = np.minimum(self.lengths, count).sum() if self.weights is None else self.weights[self.scored[1] < count].sum()
+        weight = (
+            np.minimum(self.lengths, count).sum()
+            if self.weights is None
+            else self.weights[self.scored[1] < count].sum()
+        )
         return float(weight * np.log(self.k))
 
     def weighted(self, weights: np.ndarray) -> "SequenceProblem":
@@ -144,8 +181,12 @@ class SequenceProblem(Problem):
         if not 0 < self.x.size <= result.DATA_LIMIT:
             return {}
         groups = {"observed_data": result.labelled({"x": self.x.copy()})}
-        groups["constant_data"] = result.labelled({"bounds": self.coded.bounds, "alphabet": self.coded.alphabet.labels})
-        return groups | ({} if self.weights is None else {"data_weights": result.labelled({"weight": self.weights})})
+        groups["constant_data"] = result.labelled(
+            {"bounds": self.coded.bounds, "alphabet": self.coded.alphabet.labels}
+        )
+        return groups | (
+            {} if self.weights is None else {"data_weights": result.labelled({"weight": self.weights})}
+        )
 
     def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
         """The fit, with the groups that `packed` makes."""
@@ -164,16 +205,31 @@ class SequenceProblem(Problem):
         """The node of every possible context of one depth, or −1. The most recent symbol is the leading digit."""
         nodes, keys = np.zeros(1, dtype=np.int64), trie.parent * self.k + trie.edge
         for _ in range(depth):
-            nodes = np.where(nodes[:, None] < 0, -1, look_up(keys, nodes[:, None] * self.k + np.arange(self.k))).ravel()
+            nodes = np.where(
+                nodes[:, None] < 0, -1, look_up(keys, nodes[:, None] * self.k + np.arange(self.k))
+            ).ravel()
         return nodes
 
-    def packed(self, complexity: Complexity, trie: Trie, rows: Rows, stop: np.ndarray, draws: dict[str, np.ndarray], log_lik: np.ndarray, run: Run) -> dict[str, xr.Dataset]:
+    def packed(
+        self,
+        complexity: Complexity,
+        trie: Trie,
+        rows: Rows,
+        stop: np.ndarray,
+        draws: dict[str, np.ndarray],
+        log_lik: np.ndarray,
+        run: Run,
+    ) -> dict[str, xr.Dataset]:
         """The groups that every sequence fit has."""
         dims, coords = {"transition": ["context", "symbol"]}, {"symbol": self.coded.alphabet.labels}
         groups = {
             "posterior": result.draws_group(draws, run.chains, dims, coords),
-            "information": result.information(log_lik, (log_lik + complexity.objective.value) / complexity.lam, run.chains),
-            "contexts": SequenceModel.of(self.coded.alphabet, trie, rows, stop).group().assign_attrs(length=int(self.lengths.max())),
+            "information": result.information(
+                log_lik, (log_lik + complexity.objective.value) / complexity.lam, run.chains
+            ),
+            "contexts": SequenceModel.of(self.coded.alphabet, trie, rows, stop)
+            .group()
+            .assign_attrs(length=int(self.lengths.max())),
         }
         return groups | self.data_groups()
 
@@ -186,7 +242,9 @@ class SequenceProblem(Problem):
         context = np.zeros(at.size, dtype=np.int64)
         for lag in range(1, source.depth + 1):
             context = context * self.k + self.x[np.maximum(at - lag, 0)]
-        return np.where(history < source.uniform[:, None], -np.log(self.k), log(source.table[:, context, self.x[at]]))
+        return np.where(
+            history < source.uniform[:, None], -np.log(self.k), log(source.table[:, context, self.x[at]])
+        )
 
     def plug_in(self, fit: Groups, log_weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return log(np.exp(self.pointwise(fit, rows) + log_weights).sum(axis=0))

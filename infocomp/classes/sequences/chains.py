@@ -24,8 +24,14 @@ class ChainProblem(SequenceProblem):
 
     def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
         model, trie, k = self.model, self.trie, self.k
-        rows, run = model.coder.fit(trie.counts, lam, estimator, self.sample_size), model.coder.run(estimator, run)
-        seen, mean_log_lik, kl = (np.bincount(trie.depth, v, model.depth + 1)[model.orders] for v in (None, rows.mean_log_lik, rows.kl))
+        rows, run = (
+            model.coder.fit(trie.counts, lam, estimator, self.sample_size),
+            model.coder.run(estimator, run),
+        )
+        seen, mean_log_lik, kl = (
+            np.bincount(trie.depth, v, model.depth + 1)[model.orders]
+            for v in (None, rows.mean_log_lik, rows.kl)
+        )
         start = np.array([self.uniform_cost(order) for order in model.orders])
         with np.errstate(over="ignore"):
             kl = kl + times(rows.empty_kl, float(k) ** model.orders - seen)
@@ -43,7 +49,9 @@ class ChainProblem(SequenceProblem):
                 draws["transition"][owners] = np.repeat(np.exp(logs), k ** (deepest - order), axis=1)
                 log_lik[owners] += times(trie.counts.take(nodes).table(), logs).sum(axis=(1, 2))
             else:
-                log_lik[owners] += [rows.draw_log_lik(np.flatnonzero(trie.depth == order), run.rng).sum() for _ in owners]
+                log_lik[owners] += [
+                    rows.draw_log_lik(np.flatnonzero(trie.depth == order), run.rng).sum() for _ in owners
+                ]
         weights = np.bincount(model.orders, np.exp(log_weights), model.depth + 1)
         later = np.cumsum(weights[::-1])[::-1]
         stop = np.divide(weights, later, out=np.ones_like(later), where=later > 0)[trie.depth]
@@ -81,7 +89,9 @@ class MarkovChains(SequenceClass):
     ) -> None:  # fmt: skip
         super().__init__(max_order, "max_order", initial, alphabet, several)
         self.orders = np.arange(checks.count(min_order, "min_order", least=0, most=max_order), max_order + 1)
-        self.log_prior = -priors.integer_code_length(np.arange(self.orders.size) + 1, code) * (self.orders.size > 1)
+        self.log_prior = -priors.integer_code_length(np.arange(self.orders.size) + 1, code) * (
+            self.orders.size > 1
+        )
         self.coder = Coder(parameters, m, concentration)
 
     @property

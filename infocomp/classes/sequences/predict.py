@@ -56,11 +56,24 @@ class SequenceModel:
 
     @classmethod
     def of(cls, alphabet: Alphabet, trie: Trie, rows: Rows, stop: np.ndarray) -> "SequenceModel":
-        return cls(alphabet, trie.parent, trie.edge, stop, trie.counts.bounds, trie.counts.symbol, rows.seen, rows.unseen)
+        return cls(
+            alphabet,
+            trie.parent,
+            trie.edge,
+            stop,
+            trie.counts.bounds,
+            trie.counts.symbol,
+            rows.seen,
+            rows.unseen,
+        )
 
     def group(self) -> xr.Dataset:
         """The `contexts` group."""
-        dims = {"node:": ("parent", "edge", "stop", "unseen"), "bound:": ("bounds",), "entry:": ("symbol", "seen")}
+        dims = {
+            "node:": ("parent", "edge", "stop", "unseen"),
+            "bound:": ("bounds",),
+            "entry:": ("symbol", "seen"),
+        }
         variables = {name: (dim, getattr(self, name)) for dim, names in dims.items() for name in names}
         return xr.Dataset({**variables, "alphabet": ("code:", self.alphabet.labels)})
 
@@ -71,11 +84,20 @@ class SequenceModel:
 
     def _keys(self, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Ascending keys of the nodes and of the entries, for an alphabet of k symbols."""
-        return self.parent * k + self.edge, np.repeat(np.arange(self.stop.size), np.diff(self.bounds)) * k + self.symbol
+        return self.parent * k + self.edge, np.repeat(
+            np.arange(self.stop.size), np.diff(self.bounds)
+        ) * k + self.symbol
 
-    def _walk(self, codes: np.ndarray, at: np.ndarray, history: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    def _walk(
+        self, codes: np.ndarray, at: np.ndarray, history: np.ndarray, k: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Level by level: which of the positions `at` are still in the tree, their nodes, and each node's weight."""
-        children, live, node, reach = self._keys(k)[0], np.arange(at.size), np.zeros(at.size, dtype=np.int64), np.ones(at.size)
+        children, live, node, reach = (
+            self._keys(k)[0],
+            np.arange(at.size),
+            np.zeros(at.size, dtype=np.int64),
+            np.ones(at.size),
+        )
         lag = 1
         while live.size:
             # Where the history runs out, the longest context that it has must serve.
@@ -85,7 +107,9 @@ class SequenceModel:
             node = look_up(children, node * k + codes[at[live] - lag])
             live, node, reach, lag = live[node > 0], node[node > 0], reach[node > 0], lag + 1
 
-    def probabilities(self, codes: np.ndarray, at: np.ndarray, history: np.ndarray, following: np.ndarray, k: int) -> np.ndarray:
+    def probabilities(
+        self, codes: np.ndarray, at: np.ndarray, history: np.ndarray, following: np.ndarray, k: int
+    ) -> np.ndarray:
         """Of the symbols `following` at positions `at`, which have `history` symbols before them."""
         entries, total, used = self._keys(k)[1], np.zeros(at.size), np.zeros(at.size)
         for live, node, weight in self._walk(codes, at, history, k):
@@ -100,7 +124,10 @@ class SequenceModel:
         """The probability of each symbol after `context`, whose last symbol is the most recent."""
         coded = encode(context, self.alphabet, extend=True)
         k, end = len(coded.alphabet), np.full(len(coded.alphabet), coded.codes.size)
-        return pd.Series(self.probabilities(coded.codes, end, end, np.arange(k), k), pd.Index(coded.alphabet.symbols, tupleize_cols=False))
+        return pd.Series(
+            self.probabilities(coded.codes, end, end, np.arange(k), k),
+            pd.Index(coded.alphabet.symbols, tupleize_cols=False),
+        )
 
     def log_probabilities(self, sequence: Any, *, several: bool = False) -> np.ndarray:
         """The log probability of each symbol given those before it."""
@@ -129,7 +156,20 @@ class SequenceModel:
         start, k = encode(context, self.alphabet, extend=True).codes, len(self.alphabet)
         if (start >= k).any():
             raise ValueError("context holds a symbol outside the alphabet.")
-        codes, (children, entries) = np.r_[start, np.zeros(checks.count(size, "size", least=0), dtype=np.int64)], self._keys(k)
+        codes, (children, entries) = (
+            np.r_[start, np.zeros(checks.count(size, "size", least=0), dtype=np.int64)],
+            self._keys(k),
+        )
         uniform = np.random.default_rng(random_state).random((size, 3))
-        _simulate(codes, start.size, k, children, self.stop, self.bounds, self.symbol, self.seen - self.unseen[entries // k], uniform)
+        _simulate(
+            codes,
+            start.size,
+            k,
+            children,
+            self.stop,
+            self.bounds,
+            self.symbol,
+            self.seen - self.unseen[entries // k],
+            uniform,
+        )
         return self.alphabet.labels[codes[start.size :]]

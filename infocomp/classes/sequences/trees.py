@@ -46,10 +46,28 @@ class TreeProblem(SequenceProblem):
         empty, empty_stop = prior.empty(maximise)
         offsets = np.r_[0, np.cumsum(grams.widths[:depth])]
         odds = np.empty(offsets[-1])
-        total = contexts.weigh(grams.symbol, grams.weight, grams.shared, self.k, depth, 1 / lam, prior.concentration, prior.log_stop, prior.log_split, empty, maximise, offsets, odds)
+        total = contexts.weigh(
+            grams.symbol,
+            grams.weight,
+            grams.shared,
+            self.k,
+            depth,
+            1 / lam,
+            prior.concentration,
+            prior.log_stop,
+            prior.log_split,
+            empty,
+            maximise,
+            offsets,
+            odds,
+        )
 
         def stopping(depths: Any, rank: np.ndarray, sign: int = 1) -> np.ndarray:
-            found = np.where(depths < depth, odds[np.minimum(offsets[depths] + rank, odds.size - 1)], np.inf) if odds.size else np.full(rank.size, np.inf)
+            found = (
+                np.where(depths < depth, odds[np.minimum(offsets[depths] + rank, odds.size - 1)], np.inf)
+                if odds.size
+                else np.full(rank.size, np.inf)
+            )
             return 1.0 * ((found >= 0) == (sign > 0)) if maximise else expit(sign * found)
 
         passed = [np.ones(1)]
@@ -60,11 +78,17 @@ class TreeProblem(SequenceProblem):
 
         trie = Trie.of(grams, wanted)
         reach = np.r_[1.0, np.concatenate(passed)[1 + trie.parent[1:]]]
-        stop = np.where(reach * stopping(trie.depth, trie.rank, -1) > NEGLIGIBLE, stopping(trie.depth, trie.rank), 1.0)
+        stop = np.where(
+            reach * stopping(trie.depth, trie.rank, -1) > NEGLIGIBLE, stopping(trie.depth, trie.rank), 1.0
+        )
         rows, start = DirichletRows(trie.counts, 1 / lam, prior.concentration), self.uniform_cost(depth)
         mean_log_lik = (reach * stop) @ rows.mean_log_lik
-        complexity = Complexity.exact(lam, start - mean_log_lik, mean_log_lik / lam - total, None if maximise else total - start / lam)
-        return _Solved(trie, rows, reach, stop if grams.weight.size else empty_stop[:1], empty_stop, complexity)
+        complexity = Complexity.exact(
+            lam, start - mean_log_lik, mean_log_lik / lam - total, None if maximise else total - start / lam
+        )
+        return _Solved(
+            trie, rows, reach, stop if grams.weight.size else empty_stop[:1], empty_stop, complexity
+        )
 
     def complexity(self, lam: float, run: Run) -> Complexity:
         return self._solve(lam, False).complexity
@@ -72,8 +96,16 @@ class TreeProblem(SequenceProblem):
     def _structures(self, solved: _Solved, run: Run) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Per level: the split nodes (draw, parent's place in its level, edge), and the leaves with data (draw, node)."""
         trie, k, rng = solved.trie, self.k, run.rng
-        keys, first = trie.parent * k + trie.edge, np.searchsorted(trie.parent, np.arange(trie.parent.size + 1))
-        draw, node, parent, edge = np.arange(run.size), np.zeros(run.size, dtype=int), np.full(run.size, -1), np.zeros(run.size, dtype=int)
+        keys, first = (
+            trie.parent * k + trie.edge,
+            np.searchsorted(trie.parent, np.arange(trie.parent.size + 1)),
+        )
+        draw, node, parent, edge = (
+            np.arange(run.size),
+            np.zeros(run.size, dtype=int),
+            np.full(run.size, -1),
+            np.zeros(run.size, dtype=int),
+        )
         splits, leaves = [], []
         for depth in range(self.model.depth + 1):
             # A node without data is listed only once it is known to split.
@@ -85,9 +117,19 @@ class TreeProblem(SequenceProblem):
             draw, node = draw[split], node[split]
             lengths = np.where(node < 0, 0, first[node + 1] - first[node])
             extra = rng.binomial(k, 1 - solved.empty_stop[depth + 1], node.size)
-            checks.count(int(lengths.sum() + extra.sum()), "The number of contexts in all the drawn trees (lower draws, or raise stop)", least=0, most=MAX_DRAWN_NODES)
+            checks.count(
+                int(lengths.sum() + extra.sum()),
+                "The number of contexts in all the drawn trees (lower draws, or raise stop)",
+                least=0,
+                most=MAX_DRAWN_NODES,
+            )
             child, owner = ranges(first[node], lengths)
-            by, symbol = np.repeat(np.arange(node.size), extra), np.concatenate([np.empty(0, dtype=int), *(rng.choice(k, m, replace=False) for m in extra[extra > 0])])
+            by, symbol = (
+                np.repeat(np.arange(node.size), extra),
+                np.concatenate(
+                    [np.empty(0, dtype=int), *(rng.choice(k, m, replace=False) for m in extra[extra > 0])]
+                ),
+            )
             unseen = (node[by] < 0) | (look_up(keys, node[by] * k + symbol) < 0)
             parent, edge = np.r_[owner, by[unseen]], np.r_[trie.edge[child], symbol[unseen]]
             draw, node = draw[parent], np.r_[child, np.full(unseen.sum(), -1)]
@@ -96,7 +138,11 @@ class TreeProblem(SequenceProblem):
     def _tables(self, solved: _Solved, splits: list[np.ndarray], run: Run) -> tuple[np.ndarray, np.ndarray]:
         """Each draw's transition table, and its log-likelihood."""
         k, log_lik = self.k, np.zeros(run.size)
-        table, present, codes = np.zeros((run.size, 1, k)), np.ones((run.size, 1), dtype=bool), np.zeros(1, dtype=int)
+        table, present, codes = (
+            np.zeros((run.size, 1, k)),
+            np.ones((run.size, 1), dtype=bool),
+            np.zeros(1, dtype=int),
+        )
         for depth in range(len(splits) + 1):
             split = np.zeros_like(present)
             if depth < len(splits):
@@ -107,7 +153,9 @@ class TreeProblem(SequenceProblem):
             nodes = self.nodes_at(solved.trie, depth)[context]
             logs = solved.rows.draw(nodes, run.rng)
             table[draw, context] = np.exp(logs)
-            log_lik += np.bincount(draw, times(solved.trie.counts.take(nodes).table(), logs).sum(axis=1), run.size)
+            log_lik += np.bincount(
+                draw, times(solved.trie.counts.take(nodes).table(), logs).sum(axis=1), run.size
+            )
             if depth < len(splits):
                 table, present = np.repeat(table, k, axis=1), np.repeat(split, k, axis=1)
         return table, log_lik
@@ -115,17 +163,40 @@ class TreeProblem(SequenceProblem):
     def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
         solved = self._solve(lam, estimator == "mdl")
         splits, leaves = self._structures(solved, run)
-        sizes = np.array([np.bincount(level[0], minlength=run.size) for level in splits]).reshape(-1, run.size).astype(int)
+        sizes = (
+            np.array([np.bincount(level[0], minlength=run.size) for level in splits])
+            .reshape(-1, run.size)
+            .astype(int)
+        )
         draws = {"leaves": 1 + (self.k - 1) * sizes.sum(axis=0), "depth": (sizes > 0).sum(axis=0)}
         if self.table_fits(len(splits), run):
             draws["transition"], log_lik = self._tables(solved, splits, run)
         else:
             draw, node = np.concatenate(leaves, axis=1)
             log_lik = np.bincount(draw, solved.rows.draw_log_lik(node, run.rng), run.size)
-        groups = self.packed(solved.complexity, solved.trie, solved.rows, solved.stop, draws, log_lik - self.uniform_cost(self.model.depth), run)
+        groups = self.packed(
+            solved.complexity,
+            solved.trie,
+            solved.rows,
+            solved.stop,
+            draws,
+            log_lik - self.uniform_cost(self.model.depth),
+            run,
+        )
         offsets = np.cumsum([0, 0, *(level.shape[1] for level in splits)])
-        joined = np.concatenate([np.empty((3, 0), dtype=int), *(level + [[0], [offset], [0]] for level, offset in zip(splits, offsets, strict=False))], axis=1)
-        groups["trees"] = xr.Dataset({name: ("split:", column.astype(np.int32)) for name, column in zip(("owner", "parent", "edge"), joined, strict=True)})
+        joined = np.concatenate(
+            [
+                np.empty((3, 0), dtype=int),
+                *(level + [[0], [offset], [0]] for level, offset in zip(splits, offsets, strict=False)),
+            ],
+            axis=1,
+        )
+        groups["trees"] = xr.Dataset(
+            {
+                name: ("split:", column.astype(np.int32))
+                for name, column in zip(("owner", "parent", "edge"), joined, strict=True)
+            }
+        )
         if self.record.n and 0 < self.x.size * (self.model.depth + 1) <= 50_000:
             groups |= self.stored_scores(lam, estimator)
         return Estimate(solved.complexity, "max-product" if estimator == "mdl" else "sum-product", groups)
@@ -137,14 +208,20 @@ class TreeProblem(SequenceProblem):
         return out
 
     def leave_one_out(self, lam: float, estimator: str) -> tuple[np.ndarray, np.ndarray] | None:
-        return (self._along_paths(lam, "without"), self._along_paths(lam, "with")) if estimator == "gibbs" else None
+        return (
+            (self._along_paths(lam, "without"), self._along_paths(lam, "with"))
+            if estimator == "gibbs"
+            else None
+        )
 
     def sequential(self, lam: float, loss: str, order: np.ndarray) -> np.ndarray:
         """A tree's probabilities are linear in its parameters, so I-log is the predictive loss."""
         return -self._along_paths(lam, "expected" if loss == "r-log" else "before")
 
     def predictive_terms(self, fit: Groups, rows: np.ndarray) -> np.ndarray:
-        return np.where(self.scored[1][rows] < self.model.depth, -np.log(self.k), super().predictive_terms(fit, rows))
+        return np.where(
+            self.scored[1][rows] < self.model.depth, -np.log(self.k), super().predictive_terms(fit, rows)
+        )
 
 
 class ContextTrees(SequenceClass):
@@ -179,13 +256,21 @@ class ContextTrees(SequenceClass):
         initial: str = "uniform", alphabet: Any = None, several: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(max_depth, "max_depth", initial, alphabet, several)
-        self.concentration = None if concentration is None else checks.positive(concentration, "concentration")
+        self.concentration = (
+            None if concentration is None else checks.positive(concentration, "concentration")
+        )
         self.stop = None if stop is None else checks.fraction(stop, "stop")
 
     def prior(self, k: int) -> stepwise.TreePrior:
         """The prior for k symbols."""
         split = min(max(0.5 ** min(k - 1, 100), 1 / k**2), 0.5) if self.stop is None else 1 - self.stop
-        return stepwise.TreePrior(k, self.depth, self.concentration or min(0.5, 2 / k), float(np.log1p(-split)), float(np.log(split)))
+        return stepwise.TreePrior(
+            k,
+            self.depth,
+            self.concentration or min(0.5, 2 / k),
+            float(np.log1p(-split)),
+            float(np.log(split)),
+        )
 
     def members(self, fit: Groups) -> Any:
         source = super().members(fit)
@@ -205,10 +290,21 @@ class ContextTrees(SequenceClass):
         problem: Any = self.given(data, None, nan_policy)
         solved, symbols = problem._solve(lam, False), problem.coded.alphabet.symbols
         rows = []
-        for score, log_prior, leaves in ranking.best_trees(solved.trie, solved.rows.mean_log_lik / lam - solved.rows.kl, problem.prior, k):
+        for score, log_prior, leaves in ranking.best_trees(
+            solved.trie, solved.rows.mean_log_lik / lam - solved.rows.kl, problem.prior, k
+        ):
             objective = problem.uniform_cost(self.depth) - lam * score
             posterior = np.exp((solved.complexity.objective.value - objective) / lam)
-            rows.append(([spelled(leaf, symbols) for leaf in leaves], len(leaves), max(map(len, leaves)), np.exp(log_prior), posterior, objective))
+            rows.append(
+                (
+                    [spelled(leaf, symbols) for leaf in leaves],
+                    len(leaves),
+                    max(map(len, leaves)),
+                    np.exp(log_prior),
+                    posterior,
+                    objective,
+                )
+            )
         return pd.DataFrame(rows, columns=["contexts", "leaves", "depth", "prior", "posterior", "objective"])
 
     @staticmethod
@@ -218,9 +314,13 @@ class ContextTrees(SequenceClass):
             raise checks.Unsupported("This is not a fit of ContextTrees.")
         owner, parent, edge = (fit["trees"][name].values for name in ("owner", "parent", "edge"))
         symbols, split = fit["contexts"]["alphabet"].values.tolist(), {}
-        for node in np.flatnonzero(owner == checks.count(draw, "draw", least=0, most=np.prod(result.sample_shape(fit)) - 1)):
+        for node in np.flatnonzero(
+            owner == checks.count(draw, "draw", least=0, most=np.prod(result.sample_shape(fit)) - 1)
+        ):
             split[node] = (int(edge[node]), *split[parent[node]]) if parent[node] >= 0 else ()
-        leaves = {(symbol, *context) for context in split.values() for symbol in range(len(symbols))} - set(split.values())
+        leaves = {(symbol, *context) for context in split.values() for symbol in range(len(symbols))} - set(
+            split.values()
+        )
         return [spelled(leaf, symbols) for leaf in sorted(leaves or {()}, key=lambda leaf: leaf[::-1])]
 
 

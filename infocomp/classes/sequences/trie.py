@@ -20,7 +20,9 @@ class Grams:
 
     @cached_property
     def shared(self) -> np.ndarray:
-        return shared_depths(np.ascontiguousarray(self.packed), self.packing.bits, self.packing.word, self.packing.shift)
+        return shared_depths(
+            np.ascontiguousarray(self.packed), self.packing.bits, self.packing.word, self.packing.shift
+        )
 
     @cached_property
     def symbol(self) -> np.ndarray:
@@ -29,7 +31,9 @@ class Grams:
     @cached_property
     def widths(self) -> np.ndarray:
         """The number of contexts seen at each depth."""
-        return np.cumsum(np.bincount(self.shared + 1, minlength=self.packing.depth + 1))[: self.packing.depth + 1]
+        return np.cumsum(np.bincount(self.shared + 1, minlength=self.packing.depth + 1))[
+            : self.packing.depth + 1
+        ]
 
 
 @dataclass(frozen=True)
@@ -52,9 +56,21 @@ class Trie:
         first, last, rank, parent, edge = (np.array([value]) for value in (0, size, 0, -1, 0))
         levels, offset = [], 0
         for depth in range(packing.depth + 1):
-            levels.append((np.where(parent < 0, -1, parent + offset), edge, np.full(rank.size, depth), rank, *_count(grams, first, last)))
+            levels.append(
+                (
+                    np.where(parent < 0, -1, parent + offset),
+                    edge,
+                    np.full(rank.size, depth),
+                    rank,
+                    *_count(grams, first, last),
+                )
+            )
             offset = sum(level[0].size for level in levels[:-1])
-            if depth == packing.depth or not size or not (grown := np.flatnonzero(wanted(depth, rank, parent))).size:
+            if (
+                depth == packing.depth
+                or not size
+                or not (grown := np.flatnonzero(wanted(depth, rank, parent))).size
+            ):
                 break
             starts = np.r_[np.flatnonzero(grams.shared <= depth), size]
             low, high = np.searchsorted(starts, first[grown]), np.searchsorted(starts, last[grown])
@@ -70,12 +86,18 @@ def _count(grams: Grams, first: np.ndarray, last: np.ndarray) -> tuple[np.ndarra
     """For runs of grams: each run's number of distinct symbols, those symbols, and their counts."""
     k = grams.packing.k
     if first.size * (k + 2000) < (last - first).sum():
-        table = np.array([np.bincount(grams.symbol[a:b], grams.weight[a:b], k) for a, b in zip(first, last, strict=True)])
+        table = np.array(
+            [np.bincount(grams.symbol[a:b], grams.weight[a:b], k) for a, b in zip(first, last, strict=True)]
+        )
         row, symbol = np.nonzero(table)
         return np.bincount(row, minlength=first.size), symbol, table[row, symbol]
     index, owner = ranges(first, last - first)
     keys, inverse = np.unique(owner * k + grams.symbol[index], return_inverse=True)
-    return np.bincount(keys // k, minlength=first.size), keys % k, np.bincount(inverse, grams.weight[index]).astype(float)
+    return (
+        np.bincount(keys // k, minlength=first.size),
+        keys % k,
+        np.bincount(inverse, grams.weight[index]).astype(float),
+    )
 
 
 def look_up(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
