@@ -71,9 +71,7 @@ def lam(value: Any) -> float:
     """A usable λ."""
     number = positive(value, "lam (λ)")
     if not LAM_LIMITS[0] <= number <= LAM_LIMITS[1]:
-        raise ValueError(
-            f"lam (λ) = {number:g} is outside the limits {LAM_LIMITS[0]:g} to {LAM_LIMITS[1]:g}."
-        )
+        raise ValueError(f"lam (λ) = {number:g} is outside the limits {LAM_LIMITS[0]:g} to {LAM_LIMITS[1]:g}.")
     return number
 
 

@@ -166,9 +166,7 @@ def compile(model: Any = None, *, potentials: Mapping[str, str] | None = None, q
     """
     compiled: Any = resolve(model, potentials)
     if not compiled.sampled:
-        raise checks.Unsupported(
-            f"{compiled.name} is solved exactly and needs no compilation. Pass it as it is."
-        )
+        raise checks.Unsupported(f"{compiled.name} is solved exactly and needs no compilation. Pass it as it is.")
     compiled.build.target  # noqa: B018
     if not quiet:
         print(compiled.terms)
@@ -193,6 +191,4 @@ def loss(name: str, pointwise: Any, *, observed: Any = None, dims: Any = None) -
     """
     from infocomp.sampling.terms import add_loss
 
-    return add_loss(
-        name, pointwise, None if observed is None else np.array(checks.finite(observed, "observed")), dims
-    )
+    return add_loss(name, pointwise, None if observed is None else np.array(checks.finite(observed, "observed")), dims)

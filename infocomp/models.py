@@ -15,9 +15,7 @@ def resolve(model: Any, potentials: Mapping[str, str] | None = None) -> Model:
     """An infocomp class as it is; a PyMC or Bambi model, or the one in the `with` block, compiled."""
     if isinstance(model, Model):
         if potentials is not None and potentials != getattr(model, "potentials", None):
-            raise ValueError(
-                "potentials applies to a PyMC model that is not compiled yet. Pass it to ic.compile."
-            )
+            raise ValueError("potentials applies to a PyMC model that is not compiled yet. Pass it to ic.compile.")
         return model
     # Such a model cannot exist before its library is imported, so nothing is imported to check.
     libraries = tuple(sys.modules[name].Model for name in ("pymc", "bambi") if name in sys.modules)
@@ -35,13 +33,9 @@ def resolve(model: Any, potentials: Mapping[str, str] | None = None) -> Model:
 
 def model_of(fit: xr.DataTree, model: Any) -> Model:
     """The model that made `fit`, with its Potentials in the roles that they had then."""
-    resolved = resolve(
-        model, None if isinstance(model, Model) else json.loads(fit.attrs.get("potentials", "null"))
-    )
+    resolved = resolve(model, None if isinstance(model, Model) else json.loads(fit.attrs.get("potentials", "null")))
     if resolved.name != fit.attrs["model"]:
-        raise ValueError(
-            f"The fit is not of this model: it was made by {fit.attrs['model']}, not {resolved.name}."
-        )
+        raise ValueError(f"The fit is not of this model: it was made by {fit.attrs['model']}, not {resolved.name}.")
     return resolved
 
 

@@ -47,9 +47,7 @@ def completed(
             for future in as_completed(futures):
                 yield (
                     futures[future],
-                    RuntimeError("Cancelled.")
-                    if future.cancelled()
-                    else future.exception() or future.result(),
+                    RuntimeError("Cancelled.") if future.cancelled() else future.exception() or future.result(),
                 )
                 bar.update()
         finally:
@@ -57,9 +55,7 @@ def completed(
                 future.cancel()
 
 
-def mapped(
-    work: Callable[[Any], Any], tasks: Sequence[Any], executor: Any, run: Run, description: str
-) -> list[Any]:
+def mapped(work: Callable[[Any], Any], tasks: Sequence[Any], executor: Any, run: Run, description: str) -> list[Any]:
     """The results in order. The first failure is raised."""
     results = {}
     for position, outcome in completed(work, tasks, executor, run, description):

@@ -53,16 +53,12 @@ def path(
     found, groups, method = problem.path(every, run)
     rows, wbic = ([found[i] for i in np.searchsorted(every, wanted)] for wanted in (lams, wbic_lams))
     groups["complexity"] = table = result.complexity_group(rows, problem.record.n)
-    usable = (stretch >= 1) & np.array(
-        [row.reasons in ((), own.reasons) for row, own in zip(wbic, rows, strict=True)]
-    )
+    usable = (stretch >= 1) & np.array([row.reasons in ((), own.reasons) for row, own in zip(wbic, rows, strict=True)])
     values = np.where(usable, np.array([(row.loss.value, row.loss.mcse) for row in wbic]).T / lams, np.nan)
     table["wbic"] = ("lam", values[0], {"kind": result.APPROXIMATION, "units": "nats"})
     table["wbic_mcse"] = ("lam", values[1])
     result.warn(list(dict.fromkeys(reason for row in rows for reason in row.reasons))[:3])
-    root = result.root(
-        problem.record, estimator="gibbs", method=method, model=problem.model.name, **problem.attrs
-    )
+    root = result.root(problem.record, estimator="gibbs", method=method, model=problem.model.name, **problem.attrs)
     return xr.DataTree.from_dict({"/": root, **groups})
 
 
@@ -102,9 +98,7 @@ def at(path: xr.DataTree, lam: float, model: Any = None, *, data: Any = None, **
 
             problem = ListedProblem(path)
         else:
-            raise TypeError(
-                f"{path.attrs['model']} is solved again at each λ, so pass it: ic.at(path, lam, model)."
-            )
+            raise TypeError(f"{path.attrs['model']} is solved again at each λ, so pass it: ic.at(path, lam, model).")
         run = run if options.get("draws") else run.but(draws=problem.model.default_draws)
         fit, size = finish("gibbs", problem.gibbs(lam, run), problem), run.size
     fit["complexity"]["ess"] = float(size)
@@ -120,8 +114,7 @@ def _reweighted(path: xr.DataTree, lam: float, model: Any, run: Run) -> tuple[xr
         raise ValueError(f"The path was interrupted before it reached λ = {lam:g}.")
     rows, chains = rungs.resample(lam, run.rng), rungs.ladder.chains
     groups = {
-        name: result.redrawn(path[f"rung_{name}"].to_dataset(), rows, chains)
-        for name in ("posterior", "unconstrained")
+        name: result.redrawn(path[f"rung_{name}"].to_dataset(), rows, chains) for name in ("posterior", "unconstrained")
     }
     log_lik = rungs.ladder.log_lik.ravel()[rows]
     groups["information"] = result.information(log_lik, log_lik / lam - complexity.log_z.value, chains)

@@ -45,9 +45,7 @@ class Run:
         """Check a user's options; those left as None keep their defaults."""
         known = [f.name for f in fields(cls) if f.name != "rng"]
         if unknown := options.keys() - known:
-            raise TypeError(
-                f"Unknown option {unknown.pop()!r}. The options are random_seed, {', '.join(known)}."
-            )
+            raise TypeError(f"Unknown option {unknown.pop()!r}. The options are random_seed, {', '.join(known)}.")
         given = {name: value for name, value in options.items() if value is not None}
         for name in given.keys() & {"draws", "tune", "chains", "cores"}:
             given[name] = checks.count(given[name], name, least=int(name != "tune"))
@@ -110,9 +108,7 @@ class Model:
         """The observations and weights that a class keeps on its fit."""
         if "observed_data" not in fit.children:
             raise Unsupported("This fit's data were too large to store on it. Pass them again as data=.")
-        return fit["observed_data"]["x"].values, result.weights_of(
-            fit
-        ) if "data_weights" in fit.children else None
+        return fit["observed_data"]["x"].values, result.weights_of(fit) if "data_weights" in fit.children else None
 
     def recall(self, fit: xr.DataTree) -> "Problem":
         """The problem that `fit` solved."""
@@ -255,9 +251,7 @@ class Problem:
         """Draws × real parameters, for a joint credible region."""
         names = [str(name) for name, v in refit["posterior"].data_vars.items() if v.dtype.kind == "f"]
         if not names:
-            raise Unsupported(
-                f"{self.model.name} has no real parameters for a credible set to cover. Name a target."
-            )
+            raise Unsupported(f"{self.model.name} has no real parameters for a credible set to cover. Name a target.")
         return np.concatenate(
             [(v := result.stacked(refit, "posterior", name)).reshape(len(v), -1) for name in names], axis=1
         )
@@ -273,9 +267,7 @@ class Problem:
 
     def plug_in(self, fit: Groups, log_weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The log-likelihood of `rows[j]` at the posterior mean under column j of the draws' log weights."""
-        raise Unsupported(
-            f'{self.model.name} has no mean parameter to plug in. Use loss="r-log" or "predictive".'
-        )
+        raise Unsupported(f'{self.model.name} has no mean parameter to plug in. Use loss="r-log" or "predictive".')
 
     def information_matrices(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
         """At the minimiser of the loss: its Hessian, and each observation's gradient (rows)."""

@@ -85,9 +85,7 @@ class Complexity:
     def labelled(self, kind: str) -> "Complexity":
         """The same numbers, called another kind."""
         cells = {
-            name: replace(cell, kind=kind)
-            for name in QUANTITIES
-            if (cell := getattr(self, name)) is not UNDEFINED
+            name: replace(cell, kind=kind) for name in QUANTITIES if (cell := getattr(self, name)) is not UNDEFINED
         }
         return replace(self, **cells)
 
@@ -182,9 +180,7 @@ def elements(groups: Groups, name: str) -> Iterator[tuple[str, tuple[int, ...], 
         stacked(groups, "posterior", name),
     )
     for index in np.ndindex(draws.shape[1:]):
-        label = ", ".join(
-            str(variable[dim].values[i]) for dim, i in zip(variable.dims[2:], index, strict=True)
-        )
+        label = ", ".join(str(variable[dim].values[i]) for dim, i in zip(variable.dims[2:], index, strict=True))
         yield f"{name}[{label}]" if index else name, index, draws[(slice(None), *index)]
 
 
@@ -234,9 +230,7 @@ def observed(x: np.ndarray, weights: np.ndarray | None = None) -> dict[str, xr.D
 def weakest(kinds: Iterable[str]) -> str:
     """What a number is called that is made of numbers of these kinds."""
     present = set(kinds)
-    return next(
-        (kind for kind in (APPROXIMATION, BOUND, MONTE_CARLO, EXACT) if kind in present), UNDEFINED.kind
-    )
+    return next((kind for kind in (APPROXIMATION, BOUND, MONTE_CARLO, EXACT) if kind in present), UNDEFINED.kind)
 
 
 def complexity_group(rows: Complexity | Sequence[Complexity], n: int) -> xr.Dataset:
@@ -305,9 +299,7 @@ def refuse_unlike(records: Mapping[Any, DataRecord]) -> None:
         if (one.fingerprint, one.weights_fingerprint) != (other.fingerprint, other.weights_fingerprint):
             raise ValueError(f"{pair} have different data or data_weights, so they cannot be compared.")
         if one.measure != other.measure:
-            raise ValueError(
-                f"The losses of {pair} are of different kinds, {one.measure} and {other.measure}."
-            )
+            raise ValueError(f"The losses of {pair} are of different kinds, {one.measure} and {other.measure}.")
         if one.resolution != other.resolution:
             raise ValueError(
                 f"{pair} read the data at different resolutions, {one.resolution:g} and {other.resolution:g}. "

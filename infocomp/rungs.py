@@ -38,9 +38,7 @@ class Rungs:
         """From the `rungs` group."""
         arrays = (group[name].values for name in ("log_z", "log_z_mcse", "log_likelihood", "control"))
         ladder = Ladder(1 / group["lam"].values, *arrays, int(group.attrs["chains"]))  # type: ignore[call-arg, arg-type]
-        return cls(
-            ladder, [str(reason) for reason in group["reason"].values], bool(group.attrs["normalised"])
-        )
+        return cls(ladder, [str(reason) for reason in group["reason"].values], bool(group.attrs["normalised"]))
 
     def complexity(self, lam: float) -> tuple[Complexity, float]:
         """The numbers at λ, and the effective number of draws behind them."""
@@ -50,15 +48,11 @@ class Rungs:
         (mean, error), log_z, size = ladder.estimate(1 / lam)
         shares = np.exp(normalised(ladder.log_weights(1 / lam))).sum(axis=1)
         doubts = list(
-            dict.fromkeys(
-                doubt for doubt, share in zip(self.doubts, shares, strict=True) if doubt and share > 0.05
-            )
+            dict.fromkeys(doubt for doubt, share in zip(self.doubts, shares, strict=True) if doubt and share > 0.05)
         )
         if size < 50:
             doubts.append(f"Only {size:.0f} effective draws lie near λ = {lam:.3g}. Raise draws.")
-        return Complexity.sampled(
-            lam, (-mean, error), log_z if self.normalised else (np.nan, np.nan), doubts
-        ), size
+        return Complexity.sampled(lam, (-mean, error), log_z if self.normalised else (np.nan, np.nan), doubts), size
 
     def resample(self, lam: float, rng: np.random.Generator) -> np.ndarray:
         """One rung's worth of indices into the pooled draws.

@@ -35,17 +35,12 @@ def test_a_skewed_posterior_against_direct_minimisation():
     def objective(theta):
         rate = np.exp(theta[0] + np.exp(2 * theta[1]) / 2)
         return (
-            3 * rate
-            - 5 * theta[0]
-            + np.log(12)
-            + 2 * (rate - 2 * theta[0] - theta[1] - np.log(2 * np.pi * np.e) / 2)
+            3 * rate - 5 * theta[0] + np.log(12) + 2 * (rate - 2 * theta[0] - theta[1] - np.log(2 * np.pi * np.e) / 2)
         )
 
     best = optimize.minimize(objective, [0, 0]).fun
     assert_close(fit, "objective", best, 0.01, 0.003)
-    assert (
-        abs(fit["variational"]["gap"] - (best - 2 * 2.912025047)) < 4 * fit["variational"]["gap_mcse"] + 0.003
-    )
+    assert abs(fit["variational"]["gap"] - (best - 2 * 2.912025047)) < 4 * fit["variational"]["gap_mcse"] + 0.003
 
 
 @pytest.mark.parametrize("lam", [1, 3])
@@ -55,9 +50,7 @@ def test_mml87_tends_to_the_gibbs_objective_plus_its_constant(lam):
     for n in (50, 5000):
         truth = Regression.simulated(n, 2)
         fit = ic.mdl(truth.model(), lam=lam, **QUIET)
-        gaps.append(
-            abs(float(fit["complexity"]["objective"]) - truth.complexity(lam)["objective"] - constant)
-        )
+        gaps.append(abs(float(fit["complexity"]["objective"]) - truth.complexity(lam)["objective"] - constant))
     assert gaps[1] < min(gaps[0], 0.01 * lam)
     b, variance = (fit["posterior"][name].values[0, 0] for name in ("b", "variance"))
     np.testing.assert_allclose(b, truth.posterior(lam)[0], rtol=1e-6)
@@ -79,7 +72,5 @@ def test_mml87_says_when_it_does_not_apply():
         pm.Normal("y", pm.Normal("theta", 0, pm.HalfNormal("tau"), shape=8), observed=y)
         assert not ic.mdl(**QUIET)["complexity"]["reliable"]
     with pm.Model(), pytest.warns(ic.ReliabilityWarning, match="singular"):  # noqa: PT031
-        pm.NormalMixture(
-            "y", pm.Dirichlet("w", [1, 1]), pm.Normal("mu", shape=2), 1, observed=np.tile(y, 5) / 2
-        )
+        pm.NormalMixture("y", pm.Dirichlet("w", [1, 1]), pm.Normal("mu", shape=2), 1, observed=np.tile(y, 5) / 2)
         ic.mdl(**QUIET)

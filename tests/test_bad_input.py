@@ -95,9 +95,7 @@ def test_bad_lambda(lam):
 @pytest.mark.parametrize("lam", [1e-12, 1e-4, 1e6, 1e12])
 @pytest.mark.parametrize("name", CLASSES)
 def test_extreme_lambda(name, lam):
-    fit, best = (
-        estimator(CLASSES[name], COUNTS, lam=lam, draws=2)["complexity"] for estimator in (ic.gibbs, ic.mdl)
-    )
+    fit, best = (estimator(CLASSES[name], COUNTS, lam=lam, draws=2)["complexity"] for estimator in (ic.gibbs, ic.mdl))
     assert np.isfinite([fit["loss"], fit["log_z"], best["objective"]]).all()
     assert 0 <= fit["kl"] < 500
     assert fit["objective"] <= best["objective"] + 1e-3 * abs(best["objective"])
@@ -167,10 +165,7 @@ JUNK = st.one_of(
 FIT = ic.gibbs(FAMILY, X, lam=2, draws=50, random_seed=0)
 PATH = ic.path(FAMILY, X, lam=[1, 3])
 CALLS = [
-    *(
-        (ic.gibbs, {"model": model, "data": COUNTS, "data_weights": None, "draws": 2})
-        for model in CLASSES.values()
-    ),
+    *((ic.gibbs, {"model": model, "data": COUNTS, "data_weights": None, "draws": 2}) for model in CLASSES.values()),
     (
         ic.mdl,
         {

@@ -50,8 +50,7 @@ def test_reference_rows():
     assert ic.bounds.bounded_loss(0.1, 2, 100, eta=0.5) == pytest.approx(0.2417569945)
     assert ic.bounds.decoy_failure(3, 4) == pytest.approx(0.5895416990)
     assert [
-        next(n for n in range(1, 200) if not ic.bounds.decoy_failure(n, 999, lam=lam))
-        for lam in (2, 1.5, 1.1, 1.01)
+        next(n for n in range(1, 200) if not ic.bounds.decoy_failure(n, 999, lam=lam)) for lam in (2, 1.5, 1.1, 1.01)
     ] == [4, 5, 18, 161]
 
 
@@ -61,15 +60,11 @@ def test_reference_risks_of_the_estimators_themselves():
 
     def weights(estimator, lam):
         return np.array(
-            [
-                estimator(FAMILY, np.repeat([0, 1, 2], c), lam=lam, draws=1)["weights"]["weight"]
-                for c in counts
-            ]
+            [estimator(FAMILY, np.repeat([0, 1, 2], c), lam=lam, draws=1)["weights"]["weight"] for c in counts]
         )
 
     found = [
-        chance @ weights(estimator, lam) @ divergences
-        for estimator, lam in ((ic.mdl, 2), (ic.gibbs, 2), (ic.mdl, 1))
+        chance @ weights(estimator, lam) @ divergences for estimator, lam in ((ic.mdl, 2), (ic.gibbs, 2), (ic.mdl, 1))
     ]
     np.testing.assert_allclose(found, [0.06075850708, 0.08087285661, 0.06308733539])
     assert chance @ np.abs(weights(ic.mdl, 1) @ MEMBERS @ f - counts @ f / 6) == pytest.approx(0.1535588000)
@@ -90,20 +85,14 @@ def test_no_bound_is_violated(seed, n, lam, rho, estimator):
         xlogy(weights, weights / prior).sum(axis=1),
     )
     for penalty in (0, 0.5, 1, 3):
-        assert (
-            chance @ (excess + penalty * kl) / n >= ic.bounds.floor(family, q, n=n, penalty=penalty) - 1e-12
-        )
+        assert chance @ (excess + penalty * kl) / n >= ic.bounds.floor(family, q, n=n, penalty=penalty) - 1e-12
     if lam >= 1:
         f = rng.uniform(-1, 1, 3)
         assert chance @ np.abs(weights @ members @ f - counts @ f / n) <= ic.bounds.weak_convergence(
             family, q, n=n, lam=lam, estimator=estimator
         )
     if lam == 1:
-        assert (
-            0
-            <= chance @ (excess + kl) / n
-            <= ic.bounds.redundancy(family, q, n=n, estimator=estimator) + 1e-12
-        )
+        assert 0 <= chance @ (excess + kl) / n <= ic.bounds.redundancy(family, q, n=n, estimator=estimator) + 1e-12
     low, high = ic.bounds.hellinger(ic.rho_divergence(q, members[0], rho=rho), rho)
     assert low - 1e-12 <= ic.rho_divergence(q, members[0]) <= high + 1e-12
 
@@ -136,12 +125,8 @@ def test_factorised_classes_equal_their_lists(estimator):
     np.testing.assert_allclose(found[["prior_decay", "bracketing"]], listed[["prior_decay", "bracketing"]])
     truth = stats.beta(2, 2)
     inside = -truth.entropy() - xlogy(masses := np.diff(truth.cdf(np.linspace(0, 1, 4))), 3 * masses).sum()
-    binned = ic.bounds.resolvability(
-        ic.Histograms(3, support=(0, 1), parameters="quantised"), truth, **shared
-    )
-    assert binned == pytest.approx(
-        inside + ic.bounds.resolvability(ic.Simplex(3), masses, **shared), abs=1e-4
-    )
+    binned = ic.bounds.resolvability(ic.Histograms(3, support=(0, 1), parameters="quantised"), truth, **shared)
+    assert binned == pytest.approx(inside + ic.bounds.resolvability(ic.Simplex(3), masses, **shared), abs=1e-4)
 
 
 @pytest.mark.parametrize("estimator", ["gibbs", "mdl"])
@@ -192,9 +177,7 @@ def test_a_pymc_model_and_its_upper_discretisation():
     exact = -np.log(np.sqrt(2 * np.pi / n) / 10) / n
     model = ic.compile(model, quiet=True)
     assert ic.bounds.resolvability(model, truth, n=n) == pytest.approx(exact, abs=0.01 / n)
-    cover = ic.bounds.upper_discretisation(
-        stats.norm, {"loc": stats.uniform(-5, 10)}, loc=np.linspace(-5, 5, 101)
-    )
+    cover = ic.bounds.upper_discretisation(stats.norm, {"loc": stats.uniform(-5, 10)}, loc=np.linspace(-5, 5, 101))
     assert cover.epsilon == pytest.approx(0.1 / np.sqrt(2 * np.pi), rel=0.01)
     table = ic.bounds.risk(model, truth, n=n, discretisation=cover)
     assert table.loc["bracketing", "bound"] == pytest.approx(

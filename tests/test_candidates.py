@@ -39,9 +39,7 @@ def test_reference_rows(family, data):
     fit, best = ic.gibbs(family, data, lam=2), ic.mdl(family, data, lam=2)
     weights = fit["weights"]["weight"].values
     np.testing.assert_allclose(weights, [0.4514444921, 0.2804057146, 0.2681497933])
-    np.testing.assert_allclose(
-        numbers(fit)[["log_z", "kl", "objective"]], [-3.365921703, 0.004859637399, 6.731843405]
-    )
+    np.testing.assert_allclose(numbers(fit)[["log_z", "kl", "objective"]], [-3.365921703, 0.004859637399, 6.731843405])
     assert weights @ MATRIX.sum(axis=1) ** 2 - numbers(fit)["loss"] ** 2 == pytest.approx(0.03879461502)
     assert numbers(best)["objective"] == pytest.approx(8.322449115)
     assert best["posterior"]["member"].values.tolist() == [[0]]
@@ -69,20 +67,14 @@ def test_identities_on_random_classes(seed, log_lam, members, n):
     log_z = logsumexp(np.log(prior) + matrix.sum(axis=1) / lam)
     assert numbers(fit)["objective"] == pytest.approx(-lam * log_z, rel=1e-8, abs=1e-8)
     chosen = fit["weights"]["log_weight"].values[best["posterior"]["member"].item()]
-    assert numbers(best)["objective"] - numbers(fit)["objective"] == pytest.approx(
-        -lam * chosen, rel=1e-7, abs=1e-7
-    )
+    assert numbers(best)["objective"] - numbers(fit)["objective"] == pytest.approx(-lam * chosen, rel=1e-7, abs=1e-7)
     without = np.log(prior) + np.delete(matrix, 0, axis=1).sum(axis=1) / lam
-    assert ic.loo(fit).elpd_i[0] == pytest.approx(
-        logsumexp(without - logsumexp(without) + matrix[:, 0]), abs=1e-6
-    )
+    assert ic.loo(fit).elpd_i[0] == pytest.approx(logsumexp(without - logsumexp(without) + matrix[:, 0]), abs=1e-6)
     assert ic.loo(best).elpd_i[0] == matrix[without.argmax(), 0]
 
 
 def test_zero_likelihood_ties_and_short_codes():
-    family = ic.Candidates(
-        [stats.uniform(0, 1), stats.uniform(0, 2), stats.uniform(0, 2)], code_lengths=[1, 2, 2]
-    )
+    family = ic.Candidates([stats.uniform(0, 1), stats.uniform(0, 2), stats.uniform(0, 2)], code_lengths=[1, 2, 2])
     fit = ic.gibbs(family, [0.5, 1.5])
     np.testing.assert_allclose(fit["weights"]["weight"], [0, 0.5, 0.5])
     assert numbers(fit)["kl"] == pytest.approx(2 - np.log(2))
@@ -105,9 +97,7 @@ def test_array_parameters_lists_and_mixed_families_agree():
         stats.norm(1),
     ]
     for members in (stats.norm(means), [stats.norm(m) for m in means], pm.Normal.dist(means), mixed):
-        np.testing.assert_allclose(
-            ic.gibbs(ic.Candidates(members), x, lam=3)["weights"]["weight"], expected, rtol=1e-6
-        )
+        np.testing.assert_allclose(ic.gibbs(ic.Candidates(members), x, lam=3)["weights"]["weight"], expected, rtol=1e-6)
 
 
 def test_multivariate_members():
@@ -147,9 +137,7 @@ def test_divergence_of_each_draw():
     first = fit["information"]["rho_divergence"].values[fit["posterior"]["member"] == 0]
     np.testing.assert_allclose(first, 0.04535011868)
     assert fit["information"]["rho_divergence"].attrs["rho"] == 0.25
-    spread = ic.compute_divergence(fit, FAMILY)["information"]["rho_spread"].values[
-        fit["posterior"]["member"] == 0
-    ]
+    spread = ic.compute_divergence(fit, FAMILY)["information"]["rho_spread"].values[fit["posterior"]["member"] == 0]
     centre = fit["weights"]["weight"].values @ MEMBERS
     np.testing.assert_allclose(spread, 2 * ((np.sqrt(centre) - np.sqrt(MEMBERS[0])) ** 2).sum())
     assert "rho_spread" not in fit["information"]

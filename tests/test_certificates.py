@@ -16,9 +16,7 @@ FAMILY = ic.Candidates(MEMBERS, PRIOR)
 def test_reference_row_and_the_union_bound():
     fit = ic.gibbs(FAMILY, np.repeat([0, 1, 2], [200, 300, 100]), lam=2)
     assert ic.certify(fit, FAMILY)["bound"] == pytest.approx(0.1737590945)
-    assert ic.certify(fit, FAMILY, rho=[0.5, 0.5])["bound"] == pytest.approx(
-        0.1737590945 + 4 * np.log(2) / 600
-    )
+    assert ic.certify(fit, FAMILY, rho=[0.5, 0.5])["bound"] == pytest.approx(0.1737590945 + 4 * np.log(2) / 600)
 
 
 def test_the_failure_probability_over_all_samples():
@@ -37,9 +35,7 @@ def test_the_failure_probability_over_all_samples():
 
 
 def test_the_inverted_kl_is_catonis_best_at_its_own_delta():
-    best = min(
-        ic.bounds.bounded_loss(0.1, 2, 100, delta=0.05 / 20, eta=eta) for eta in np.geomspace(0.1, 10, 2000)
-    )
+    best = min(ic.bounds.bounded_loss(0.1, 2, 100, delta=0.05 / 20, eta=eta) for eta in np.geomspace(0.1, 10, 2000))
     assert ic.bounds.bounded_loss(0.1, 2, 100) == pytest.approx(best, abs=1e-6)
 
 

@@ -91,9 +91,7 @@ def test_pymc_models_on_held_out_rows_and_by_refits():
     fits = {"gibbs": ic.gibbs(compiled, lam=2, **QUIET), "mdl": ic.mdl(compiled, lam=2, **QUIET)}
     for test_data in ({"X": X, "y": y}, Regression(X, y).model()):
         table = ic.compare(fits, models=compiled, test_data=test_data)
-        assert table.loc["gibbs", "score"] == pytest.approx(
-            truth.predictive(2, X=X).logpdf(y).sum(), abs=0.08
-        )
+        assert table.loc["gibbs", "score"] == pytest.approx(truth.predictive(2, X=X).logpdf(y).sum(), abs=0.08)
     assert model["X"].get_value().shape == (30, 2)
 
     def at_mode(i):

@@ -27,9 +27,7 @@ def test_an_infinite_class_is_cut_off_within_its_certificate(lam):
     assert -1e-12 <= logsumexp(joint) - log_z <= log_z.attrs["error_bound"] + 1e-12 < 2e-9
     assert best["weights"]["member"][best["posterior"]["member"].item()] == j[joint.argmax()]
     assert ic.predictive(fit, family).pmf(40) == pytest.approx(softmax(joint) @ stats.poisson.pmf(40, j))
-    assert float(ic.path(family, COUNTS, lam=[lam])["complexity"]["kl"][0]) == pytest.approx(
-        numbers(fit)["kl"]
-    )
+    assert float(ic.path(family, COUNTS, lam=[lam])["complexity"]["kl"][0]) == pytest.approx(numbers(fit)["kl"])
 
 
 def test_a_cut_that_cannot_be_certified_says_so():
@@ -92,9 +90,7 @@ def test_a_union_of_lists_is_the_joined_list(tmp_path):
     whole = ic.Candidates(MEMBERS, [2, 1, 1])
     assert ic.loo(fit, union).elpd == pytest.approx(ic.loo(ic.gibbs(whole, X, lam=2)).elpd, abs=0.05)
     assert ic.loo(ic.mdl(union, X, lam=2), union).elpd == pytest.approx(ic.loo(ic.mdl(whole, X, lam=2)).elpd)
-    assert float(ic.at(ic.path(union, X, lam=[1, 4]), 2, union)["complexity"]["kl"]) == pytest.approx(
-        0.004859637399
-    )
+    assert float(ic.at(ic.path(union, X, lam=[1, 4]), 2, union)["complexity"]["kl"]) == pytest.approx(0.004859637399)
     chosen = ic.select_lambda(union, X, lam=[2], loss="predictive", random_seed=0)["selection"]
     assert abs(chosen["criterion"].item() - 6.529342739) < 4 * chosen["criterion_mcse"].item() < 0.2
 

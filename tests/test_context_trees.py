@@ -26,10 +26,7 @@ def all_trees(symbols, depth, stop, context=""):
     below = itertools.product(*(all_trees(symbols, depth, stop, s + context) for s in symbols))
     return [
         ([context], stop),
-        *(
-            ([c for part, _ in parts for c in part], (1 - stop) * np.prod([p for _, p in parts]))
-            for parts in below
-        ),
+        *(([c for part, _ in parts for c in part], (1 - stop) * np.prod([p for _, p in parts])) for parts in below),
     ]
 
 
@@ -47,10 +44,7 @@ class Listed:
         positions = range(depth, len(text)) if positions is None else positions
         for leaves, prior in self.trees:
             counts = np.array(
-                [
-                    [sum(text[:i].endswith(c) and text[i] == s for i in positions) for s in symbols]
-                    for c in leaves
-                ]
+                [[sum(text[:i].endswith(c) and text[i] == s for i in positions) for s in symbols] for c in leaves]
             )
             own = a + counts / lam
             self.rows |= dict(zip(leaves, own, strict=True))
@@ -63,9 +57,7 @@ class Listed:
         self.joint, self.weights = np.array(joint), softmax(joint)
 
     def after(self, history, expected=False):
-        rows = np.array(
-            [next(self.rows[c] for c in leaves if history.endswith(c)) for leaves, _ in self.trees]
-        )
+        rows = np.array([next(self.rows[c] for c in leaves if history.endswith(c)) for leaves, _ in self.trees])
         totals = rows.sum(axis=1, keepdims=True)
         return self.weights @ (digamma(rows) - digamma(totals) if expected else rows / totals)
 
@@ -199,11 +191,7 @@ def test_a_source_is_recovered_simulated_and_measured(family):
     for a, b in itertools.product([0, 1], repeat=2):
         assert source.next_symbol([0, 0, a, b])[1] == pytest.approx(table[a, b, 1], abs=0.03)
         assert x[2:][(x[:-2] == a) & (x[1:-1] == b)].mean() == pytest.approx(table[a, b, 1], abs=0.035)
-    assert (
-        0
-        < ic.summary(ic.compute_divergence(fit, family, reference=truth)).loc["rho_divergence", "value"]
-        < 1e-3
-    )
+    assert 0 < ic.summary(ic.compute_divergence(fit, family, reference=truth)).loc["rho_divergence", "value"] < 1e-3
 
 
 @pytest.mark.parametrize("rho", [0, 0.3, 0.8, 1])

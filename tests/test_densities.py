@@ -36,18 +36,16 @@ def shape_integral(t, beta, sd, rng):
     proposal = stats.multivariate_t(mode[0], root[0] @ root[0].T, df=8)
     theta = proposal.rvs(20_000, random_state=rng).reshape(-1, sd.size)
     log_lik = theta @ sums - beta * t.size * logsumexp(theta @ basis.T, b=weights / 2, axis=1)
-    return logsumexp(log_lik + stats.norm.logpdf(theta, 0, sd).sum(axis=1) - proposal.logpdf(theta)) - np.log(
-        20_000
-    )
+    return logsumexp(log_lik + stats.norm.logpdf(theta, 0, sd).sum(axis=1) - proposal.logpdf(theta)) - np.log(20_000)
 
 
 @pytest.mark.parametrize("n", [1, 5, 30, 1000])
 def test_the_stated_error_of_laplaces_method(n):
     rng, sd = np.random.default_rng(n), ic.PiecewisePolynomials().prior.sd
     for t in (rng.uniform(-1, 1, n), 2 * rng.beta(4, 6, n) - 1, 2 * rng.beta(1, 4, n) - 1):
-        found = shapes.all_integrals(
-            legendre.legvander(t, sd.size)[:, 1:].sum(axis=0)[None], np.array([float(n)]), sd
-        )[0]
+        found = shapes.all_integrals(legendre.legvander(t, sd.size)[:, 1:].sum(axis=0)[None], np.array([float(n)]), sd)[
+            0
+        ]
         exact = [shape_integral(t, 1.0, sd[:degree], rng) for degree in range(1, sd.size + 1)]
         assert np.abs(found[1:] - exact).max() < (0.15 if n < 1000 else 0.02)
 
@@ -75,9 +73,7 @@ def test_both_recursions_equal_enumeration(family, support, lam):
         if not prior.sd.size:
             return np.zeros(1)
         sums = legendre.legvander(t, prior.sd.size)[:, 1:].sum(axis=0)
-        return (
-            shapes.all_integrals(sums[None] / lam, np.array([t.size / lam]), prior.sd)[0] + prior.log_degree
-        )
+        return shapes.all_integrals(sums[None] / lam, np.array([t.size / lam]), prior.sd)[0] + prior.log_degree
 
     rows, densities = [], []
     for size in range(2, cuts.x.size + 1):
@@ -96,22 +92,14 @@ def test_both_recursions_equal_enumeration(family, support, lam):
                 - np.log(k * (k + 1))
                 - counts @ np.log(np.diff(edges)) / lam
             )
-            flat += (
-                (gammaln(own) - gammaln(prior.concentration)).sum()
-                + gammaln(total)
-                - gammaln(total + x.size / lam)
-            )
+            flat += (gammaln(own) - gammaln(prior.concentration)).sum() + gammaln(total) - gammaln(total + x.size / lam)
             pieces = [shape(i, j) for i, j in itertools.pairwise(chosen)]
             loss = -counts @ (digamma(own) - digamma(total + x.size / lam) - np.log(np.diff(edges)))
             rows.append((flat + sum(map(logsumexp, pieces)), flat + sum(map(max, pieces)), loss, k))
-            densities.append(
-                (own / (total + x.size / lam) / np.diff(edges))[np.searchsorted(edges, x[:5]) - 1]
-            )
+            densities.append((own / (total + x.size / lam) / np.diff(edges))[np.searchsorted(edges, x[:5]) - 1])
     summed, best, loss, sizes = np.array(rows).T
     placed = search.place(problem.grid, problem.line, prior.sd.size > 0)
-    gibbs, mdl = (
-        Partitions(problem.grid, cuts, placed, prior, 1 / lam, maximise) for maximise in (False, True)
-    )
+    gibbs, mdl = (Partitions(problem.grid, cuts, placed, prior, 1 / lam, maximise) for maximise in (False, True))
     assert gibbs.log_z == pytest.approx(logsumexp(summed), abs=1e-3 if prior.sd.size else 1e-9)
     assert mdl.log_z == pytest.approx(best.max(), abs=1e-3 if prior.sd.size else 1e-9)
     drawn = gibbs.posterior.sample(4000, np.random.default_rng(0))[0]
@@ -130,9 +118,7 @@ def test_draws_agree_with_the_totals_and_the_mean(family, lam):
     x, model = REFERENCE["claw"].sample(500, np.random.default_rng(0)), family()
     fit = ic.gibbs(model, x, lam=lam, random_seed=0)
     loss, exact = fit["information"]["loss"], family is ic.Histograms
-    assert abs(loss.mean() - numbers(fit)["loss"]) < 4 * loss.std() / np.sqrt(1000) + (
-        0 if exact else 0.5 * lam
-    )
+    assert abs(loss.mean() - numbers(fit)["loss"]) < 4 * loss.std() / np.sqrt(1000) + (0 if exact else 0.5 * lam)
     np.testing.assert_allclose(-fit["pointwise"]["x"].sum("x_dim_0"), loss)
     assert fit["complexity"]["log_z"].attrs["kind"] == ("bound" if exact else "approximation")
     assert fit.attrs["restricted"]
@@ -241,9 +227,7 @@ def test_awkward_data_keep_their_shape(family):
     )
     atoms = ic.gibbs(family(), AWKWARD["zero-inflated"], draws=1)["atoms"]
     assert (atoms["value"].values.tolist(), atoms["share"].values.tolist()) == ([0], [0.5])
-    np.testing.assert_allclose(
-        np.diff(fitted(AWKWARD["zero-inflated"]).cdf([-1e-3, 1e-3, 1])), [0.5, 0.17], atol=0.03
-    )
+    np.testing.assert_allclose(np.diff(fitted(AWKWARD["zero-inflated"]).cdf([-1e-3, 1e-3, 1])), [0.5, 0.17], atol=0.03)
 
 
 @pytest.mark.parametrize(
@@ -280,9 +264,7 @@ def test_missing_values_and_weights():
         numbers(ic.gibbs(ic.Histograms(), x, nan_policy="omit")), numbers(ic.gibbs(ic.Histograms(), Z[:99]))
     )
     doubled = ic.gibbs(ic.Histograms("equal"), Z[:99], lam=2, data_weights=2)
-    assert numbers(doubled)["log_z"] == pytest.approx(
-        numbers(ic.gibbs(ic.Histograms("equal"), Z[:99]))["log_z"]
-    )
+    assert numbers(doubled)["log_z"] == pytest.approx(numbers(ic.gibbs(ic.Histograms("equal"), Z[:99]))["log_z"])
 
 
 @pytest.mark.parametrize("lam", [0.5, 2])
@@ -299,9 +281,7 @@ def test_dyadic_boxes_equal_the_plain_recursion(lam):
         options = [np.log(0.5)]
         for axis, step in enumerate(np.diag(width) / 2):
             left = (inside[:, axis] < low[axis] + step[axis]).sum()
-            halves = sum(
-                total(tuple(corner), tuple(width - step), depth + 1, combine) for corner in (low, low + step)
-            )
+            halves = sum(total(tuple(corner), tuple(width - step), depth + 1, combine) for corner in (low, low + step))
             options.append(
                 np.log(0.25)
                 + betaln(1 + left / lam, 1 + (len(inside) - left) / lam)
@@ -350,10 +330,7 @@ def test_every_verb_works(model, tmp_path):
     assert float(path["complexity"]["kl"].sel(lam=2)) == pytest.approx(numbers(fit)["kl"])
     assert numbers(ic.at(path, 2, model))["kl"] == pytest.approx(numbers(fit)["kl"])
     assert (
-        ic.select_lambda(model, x, lam=[1, 30], loss="predictive", draws=100, random_seed=0)["complexity"][
-            "lam"
-        ]
-        == 1
+        ic.select_lambda(model, x, lam=[1, 30], loss="predictive", draws=100, random_seed=0)["complexity"]["lam"] == 1
     )
     fit.to_netcdf(tmp_path / "fit.nc")
     reopened = xr.load_datatree(tmp_path / "fit.nc")

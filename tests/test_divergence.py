@@ -77,9 +77,7 @@ def test_kl_limits_and_unequal_supports():
     assert ic.rho_divergence(stats.t(3), stats.norm(), rho=0) == pytest.approx(
         np.log(2 * np.pi) / 2 + 1.5 - stats.t(3).entropy()
     )
-    assert ic.rho_divergence(stats.gamma(2), stats.gamma(3), rho=1e-13) == pytest.approx(
-        np.log(2) - 1 + np.euler_gamma
-    )
+    assert ic.rho_divergence(stats.gamma(2), stats.gamma(3), rho=1e-13) == pytest.approx(np.log(2) - 1 + np.euler_gamma)
     assert ic.rho_divergence(stats.poisson(2), stats.binom(5, 0.4), rho=0) == np.inf
     assert ic.rho_divergence(stats.poisson(1e6), stats.nbinom(5, 0.5)) == pytest.approx(4)
     with pytest.raises(ValueError, match="both be densities"):
@@ -115,9 +113,7 @@ def test_a_regression_is_conditional_on_its_rows():
     np.testing.assert_allclose(mixture.cdf(mixture.ppf(0.9)), 0.9)
     b, sd = fit["posterior"]["b"].values[0, 0], np.sqrt(fit["posterior"]["variance"].values[0, 0])
     for family in (stats.norm, stats.laplace):
-        found = ic.compute_divergence(fit, model, reference=family(truth.X @ [1, -1]))["information"][
-            "rho_divergence"
-        ]
+        found = ic.compute_divergence(fit, model, reference=family(truth.X @ [1, -1]))["information"]["rho_divergence"]
         rows = [by_definition(family(x @ [1, -1]), stats.norm(x @ b, sd), 0.5) for x in truth.X]
         assert found.values[0, 0] == pytest.approx(np.mean(rows), abs=1e-4)
     spread = ic.compute_divergence(fit, model)["information"]["rho_spread"].values[0, 0]
@@ -134,14 +130,10 @@ def test_a_family_that_scipy_lacks_uses_the_models_own_density():
     mixture, mu = ic.predictive(fit, model), fit["posterior"]["mu"].values.ravel()
     np.testing.assert_allclose(mixture.pdf([0, 0.5]), stats.norm.pdf([[0], [0.5]], mu).mean(axis=1))
     assert mixture.cdf(0.3) == pytest.approx(stats.norm.cdf(0.3, mu).mean())
-    assert np.mean(mixture.rvs(2000, random_state=0) == 1) == pytest.approx(
-        stats.norm.sf(1, mu).mean(), abs=0.035
-    )
+    assert np.mean(mixture.rvs(2000, random_state=0) == 1) == pytest.approx(stats.norm.sf(1, mu).mean(), abs=0.035)
     spread = ic.compute_divergence(fit, model)["information"]["rho_spread"]
     grid = np.linspace(-8, 1, 2000)
-    affinity = np.trapezoid(
-        np.sqrt(mixture.pdf(grid[:-1]) * stats.norm.pdf(grid[:-1], mu[:, None])), grid[:-1], axis=1
-    )
+    affinity = np.trapezoid(np.sqrt(mixture.pdf(grid[:-1]) * stats.norm.pdf(grid[:-1], mu[:, None])), grid[:-1], axis=1)
     affinity += (grid[-1] - grid[-2]) * np.sqrt(mixture.pdf(grid[-2]) * stats.norm.pdf(grid[-2], mu))
     affinity += np.sqrt(stats.norm.sf(1, mu).mean() * stats.norm.sf(1, mu))
     assert spread.attrs["method"] == "Monte Carlo"

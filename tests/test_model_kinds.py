@@ -57,9 +57,7 @@ def custom(mu):
 def several_observed(mu):
     pm.Normal("y", mu, observed=pm.Data("held", Y))
     pm.Poisson("counts", pt.exp(mu), observed=COUNTS)
-    return lambda m: (
-        norm(COLUMN, m).sum(axis=0) + stats.poisson.logpmf(COUNTS[:, None], np.exp(m)).sum(axis=0)
-    )
+    return lambda m: norm(COLUMN, m).sum(axis=0) + stats.poisson.logpmf(COUNTS[:, None], np.exp(m)).sum(axis=0)
 
 
 def single_precision(mu):
@@ -134,9 +132,7 @@ def test_a_simplex():
     with pm.Model():
         pm.Categorical("y", pm.Dirichlet("p", np.full(4, 0.7)), observed=np.repeat(np.arange(4), counts))
         fit = ic.gibbs(lam=2, **QUIET)
-    assert_close(
-        fit, "log_z", (gammaln(0.7 + counts / 2) - gammaln(0.7)).sum() + gammaln(2.8) - gammaln(10.8), 0.01
-    )
+    assert_close(fit, "log_z", (gammaln(0.7 + counts / 2) - gammaln(0.7)).sum() + gammaln(2.8) - gammaln(10.8), 0.01)
 
 
 def explicit_labels(y):
@@ -150,10 +146,7 @@ def enumerate_labels(y, lam):
     """ln Z and the chance that the first two points share a label."""
     labels = np.array(list(itertools.product([0, 1], repeat=y.size)))
     joint = np.array(
-        [
-            stats.multivariate_normal(cov=4 * (z[:, None] == z) + lam * np.eye(y.size)).logpdf(y)
-            for z in labels
-        ]
+        [stats.multivariate_normal(cov=4 * (z[:, None] == z) + lam * np.eye(y.size)).logpdf(y) for z in labels]
     )
     joint += betaln(2 + labels.sum(axis=1), 2 + y.size - labels.sum(axis=1)) - betaln(2, 2)
     log_z = logsumexp(joint) + y.size / 2 * (np.log(2 * np.pi * lam) - np.log(2 * np.pi) / lam)
@@ -198,9 +191,7 @@ def test_any_loss():
         fit = ic.gibbs(lam=0.5, **QUIET)
         with pytest.raises(ic.Unsupported, match="no distribution"):
             ic.predictive(fit)
-    truth = on_grid(
-        norm, lambda q: -np.maximum(0.8 * (COLUMN - q), -0.2 * (COLUMN - q)).sum(axis=0), 0.5, GRID
-    )
+    truth = on_grid(norm, lambda q: -np.maximum(0.8 * (COLUMN - q), -0.2 * (COLUMN - q)).sum(axis=0), 0.5, GRID)
     assert_close(fit, "kl", truth["kl"], 0.02, 1e-4)
     assert fit.attrs["measure"] == "loss"
 
@@ -210,13 +201,9 @@ PRIORS = {
     "stick breaking": lambda: pm.StickBreakingWeights("v", 2, K=3),
     "random walk": lambda: pm.GaussianRandomWalk("v", init_dist=pm.Normal.dist(), steps=3),
     "truncated": lambda: pm.Truncated("v", pm.Gamma.dist(2, 1), 1, 4),
-    "cholesky": lambda: pm.LKJCholeskyCov(
-        "v", n=3, eta=2, sd_dist=pm.Exponential.dist(1), compute_corr=False
-    ),
+    "cholesky": lambda: pm.LKJCholeskyCov("v", n=3, eta=2, sd_dist=pm.Exponential.dist(1), compute_corr=False),
     "custom without its constant": lambda: pm.CustomDist("v", logp=lambda v: -(v**2) / 2),
-    "half of a normal": lambda: pm.Normal(
-        "v", default_transform=pm.distributions.transforms.log, initval=1.0
-    ),
+    "half of a normal": lambda: pm.Normal("v", default_transform=pm.distributions.transforms.log, initval=1.0),
 }
 
 

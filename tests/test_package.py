@@ -80,9 +80,7 @@ def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_quick_start_script(tmp_path):
-    printed = subprocess.check_output(
-        [sys.executable, ROOT / "notebooks" / "quickstart.py"], cwd=tmp_path, text=True
-    )
+    printed = subprocess.check_output([sys.executable, ROOT / "notebooks" / "quickstart.py"], cwd=tmp_path, text=True)
     assert re.search(r"λ = 4 .* True", printed)
     assert plt.imread(tmp_path / "quickstart.png").std() > 0
 
@@ -97,9 +95,7 @@ def test_a_clean_install_runs_the_readme(source, tmp_path):
     requirement = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
     subprocess.run([uv, "pip", "install", "--python", python, requirement], cwd=ROOT, check=True)
     # With no way to write beside the package, Numba must cache elsewhere. A file in the folder's place stops even root.
-    for folder in {
-        path.parent for path in next((tmp_path / "env").rglob("infocomp/py.typed")).parent.rglob("*.py")
-    }:
+    for folder in {path.parent for path in next((tmp_path / "env").rglob("infocomp/py.typed")).parent.rglob("*.py")}:
         shutil.rmtree(folder / "__pycache__", ignore_errors=True)
         (folder / "__pycache__").touch()
     code = examples(ROOT / "README.md") + "\nfit.to_netcdf('fit.nc')"

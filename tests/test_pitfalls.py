@@ -41,9 +41,7 @@ def test_a_zero_weight_times_minus_infinity_is_zero():
 def test_a_model_under_an_intervention():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu"), pm.HalfNormal("sigma"), observed=Y)
-    assert_close(
-        ic.gibbs(pm.do(model, {"sigma": 1.0}), lam=2, **QUIET), "log_z", normal_mean(2)["log_z"], 0.01
-    )
+    assert_close(ic.gibbs(pm.do(model, {"sigma": 1.0}), lam=2, **QUIET), "log_z", normal_mean(2)["log_z"], 0.01)
 
 
 def test_loo_is_right_at_any_lambda_and_arviz_cannot_get_it_wrong():
@@ -55,9 +53,7 @@ def test_loo_is_right_at_any_lambda_and_arviz_cannot_get_it_wrong():
         az.loo(tempered)
     np.testing.assert_allclose(ic.loo(plain).elpd_i, az.loo(plain, pointwise=True).elpd_i, rtol=1e-9)
     table = az.compare({"4": ic.loo(tempered), "1": ic.loo(plain)}, round_to="none")
-    assert table["elpd"].to_dict() == pytest.approx(
-        {str(lam): truth.loo(lam).sum() for lam in (1, 4)}, abs=0.3
-    )
+    assert table["elpd"].to_dict() == pytest.approx({str(lam): truth.loo(lam).sum() for lam in (1, 4)}, abs=0.3)
 
 
 def test_potentials_must_be_declared():

@@ -34,9 +34,7 @@ def gallery():
     study = ic.simulate(
         net, stats.norm(0.03), n=[10, 30, 100, 300], lam=[1, 2], estimator=["gibbs", "mdl"], random_seed=0
     )
-    tree = ic.mdl(
-        ic.ContextTrees(4), "".join(np.random.default_rng(0).choice(["ab", "abc", "aab", "c"], 500))
-    )
+    tree = ic.mdl(ic.ContextTrees(4), "".join(np.random.default_rng(0).choice(["ab", "abc", "aab", "c"], 500)))
     grid, gains = np.linspace(1.3, 5.4, 500), ic.information_gain(fit, family)
     medians = [truth.posterior(lam)[0][0] for lam in path["complexity"]["lam"].values]
     return {
@@ -93,9 +91,7 @@ NAMES = [
 def test_each_plot_shows_its_numbers_on_every_back_end(plots, name, tmp_path):
     plot, visual, heights = plots[name]
     drawn = plot(backend="none").viz[visual].values[0]
-    np.testing.assert_allclose(
-        drawn.get("y", drawn.get("y_top")), heights, atol=0.05 if name == "path" else 1e-9
-    )
+    np.testing.assert_allclose(drawn.get("y", drawn.get("y_top")), heights, atol=0.05 if name == "path" else 1e-9)
     plot(backend="matplotlib").savefig(tmp_path / "plot.png", dpi=30)
     plt.close("all")
     assert "<b>" not in plot(backend="plotly").viz["figure"].item().to_json().replace("\\u003c", "<").replace(

@@ -34,9 +34,7 @@ def test_standard_mdl_fails_on_decoys_and_a_larger_lambda_does_not():
     n, m, rng, fooled = 6, 40, np.random.default_rng(SEED), []
     for _ in range(1500):
         decoys = rng.permuted(np.tile(np.arange(2 * m) < m, (2**n, 1)), axis=1) / m
-        family = ic.Candidates(
-            np.r_[np.full((1, 2 * m), 0.5 / m), decoys], np.r_[0.25, np.full(2**n, 0.75 / 2**n)]
-        )
+        family = ic.Candidates(np.r_[np.full((1, 2 * m), 0.5 / m), decoys], np.r_[0.25, np.full(2**n, 0.75 / 2**n)])
         x = rng.integers(2 * m, size=n)
         fooled.append([ic.mdl(family, x, lam=lam)["posterior"]["member"].item() > 0 for lam in (1, 2)])
     standard, safe = np.sum(fooled, axis=0)
@@ -61,9 +59,7 @@ class Wave(Law):
     def __init__(self, d):
         self.event_shape, self.integrable = (() if d == 1 else (d,)), d == 1
         self.grid = np.linspace(0, 1, 200_001)
-        self.levels = (
-            np.r_[0, np.cumsum(np.exp(np.sin(np.pi * (self.grid[1:] + self.grid[:-1]))))] / 200_000 / i0(1)
-        )
+        self.levels = np.r_[0, np.cumsum(np.exp(np.sin(np.pi * (self.grid[1:] + self.grid[:-1]))))] / 200_000 / i0(1)
 
     def log_density(self, x):
         each = np.where((x >= 0) & (x <= 1), np.sin(2 * np.pi * x) - np.log(i0(1)), -np.inf)

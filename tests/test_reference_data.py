@@ -11,8 +11,7 @@ from tests.truth import QUIET, Regression, assert_close, assert_mean, reference_
 def assert_posteriordb(fit, posterior, name, parameter=None):
     table = reference_file("posteriordb_reference.csv")
     rows = table[
-        table["posterior"].str.startswith(posterior)
-        & (table["parameter"].str.split("[").str[0] == (parameter or name))
+        table["posterior"].str.startswith(posterior) & (table["parameter"].str.split("[").str[0] == (parameter or name))
     ]
     assert_mean(
         fit,
@@ -127,9 +126,7 @@ def test_galaxies(components, value, seeds):
     y = reference_file("galaxies.csv")["velocity_corrected"] / 1000
     with pm.Model():
         means, variance = pm.Normal("means", 20, 10, shape=components), pm.InverseGamma("variance", 3, 20)
-        pm.NormalMixture(
-            "y", pm.Dirichlet("w", np.ones(components)), means, pm.math.sqrt(variance), observed=y
-        )
+        pm.NormalMixture("y", pm.Dirichlet("w", np.ones(components)), means, pm.math.sqrt(variance), observed=y)
         model = ic.compile(quiet=True)
     for seed in seeds:
         fit = ic.gibbs(model, random_seed=seed, progressbar=False)

@@ -64,9 +64,7 @@ def test_rank_one_updates_equal_refits(loss):
             total -= np.log(weights @ [one.predictive(2, seen).pdf(TRUTH.y)[i] for one in NESTED])
         else:
             mean = weights @ [one.X[i] @ p[0] for one, p in zip(NESTED, posteriors, strict=True)]
-            total -= stats.norm.logpdf(
-                TRUTH.y[i], mean, np.sqrt(weights @ [p[3] / (p[2] - 1) for p in posteriors])
-            )
+            total -= stats.norm.logpdf(TRUTH.y[i], mean, np.sqrt(weights @ [p[3] / (p[2] - 1) for p in posteriors]))
     fit = ic.select_lambda(TRUTH.exact_class(nested=True, prior=PRIOR), TRUTH.y, lam=[2], loss=loss)
     assert fit["selection"]["criterion"].item() == pytest.approx(total)
 
@@ -74,9 +72,7 @@ def test_rank_one_updates_equal_refits(loss):
 def test_labels_and_omitted_responses():
     y = TRUTH.y.copy()
     y[3] = np.nan
-    fit = ic.gibbs(
-        ic.LinearRegression(pd.DataFrame(TRUTH.X, columns=list("abc")), shape=2), y, nan_policy="omit"
-    )
+    fit = ic.gibbs(ic.LinearRegression(pd.DataFrame(TRUTH.X, columns=list("abc")), shape=2), y, nan_policy="omit")
     expected = Regression(np.delete(TRUTH.X, 3, axis=0), np.delete(y, 3)).complexity(1)
     assert float(fit["complexity"]["log_z"]) == pytest.approx(expected["log_z"])
     assert fit["posterior"]["column"].values.tolist() == ["a", "b", "c"]

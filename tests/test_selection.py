@@ -117,8 +117,7 @@ def test_the_regression_of_grunwald_and_van_ommen(wrong):
             ic.select_lambda(family, y, lam=2 ** (np.arange(25) / 3), draws=250),
         ]
         errors = [
-            fit["posterior"]["coefficients"].mean(("chain", "draw")).values
-            - 0.1 * np.isin(range(51), range(1, 5))
+            fit["posterior"]["coefficients"].mean(("chain", "draw")).values - 0.1 * np.isin(range(51), range(1, 5))
             for fit in fits
         ]
         risks = [0.025 + e[0] ** 2 + (0.5 if wrong else 1) * e[1:] @ e[1:] for e in errors]
@@ -169,8 +168,7 @@ def test_calibrated_intervals_cover_where_bayes_fails():
             family, y, method="coverage", target="coefficients[1]", bootstraps=150, random_seed=rng
         )
         intervals = [
-            np.quantile(f["posterior"]["coefficients"][..., 1], [0.025, 0.975])
-            for f in (ic.gibbs(family, y), chosen)
+            np.quantile(f["posterior"]["coefficients"][..., 1], [0.025, 0.975]) for f in (ic.gibbs(family, y), chosen)
         ]
         hits.append([low < 1 < high for low, high in intervals])
     bayes, calibrated = np.mean(hits, axis=0)

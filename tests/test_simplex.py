@@ -42,9 +42,7 @@ def test_the_lattice_equals_enumeration(counts, m, log_lam):
     weights, fit = softmax(log_lik / lam), ic.gibbs(ic.Simplex(k, m), x, lam=lam, draws=3)
     assert numbers(fit)["log_z"] == pytest.approx(logsumexp(log_lik / lam) - np.log(len(points)), abs=1e-9)
     assert numbers(fit)["kl"] == pytest.approx(xlogy(weights, weights * len(points)).sum(), abs=1e-8)
-    np.testing.assert_allclose(
-        ic.predictive(fit, ic.Simplex(k, m)).pmf(range(k)), weights @ points, atol=1e-12
-    )
+    np.testing.assert_allclose(ic.predictive(fit, ic.Simplex(k, m)).pmf(range(k)), weights @ points, atol=1e-12)
     assert numbers(ic.mdl(ic.Simplex(k, m), x, lam=lam))["objective"] == pytest.approx(
         lam * np.log(len(points)) - log_lik.max()
     )
@@ -57,9 +55,7 @@ def test_lattice_draws_and_large_denominators():
     counts = np.isclose(drawn, points).all(axis=2).sum(axis=0)
     assert stats.chisquare(counts[weights > 0], 4000 * weights[weights > 0]).pvalue > 1e-3
     x = np.random.default_rng(0).choice(20, 50_000, p=softmax(np.arange(20) / 4))
-    fine, smooth = (
-        ic.gibbs(ic.Simplex(20, parameters=p), x, random_seed=0) for p in ("quantised", "dirichlet")
-    )
+    fine, smooth = (ic.gibbs(ic.Simplex(20, parameters=p), x, random_seed=0) for p in ("quantised", "dirichlet"))
     assert numbers(fine)["log_z"] == pytest.approx(numbers(smooth)["log_z"], abs=0.01)
     assert_mean(fine, "p", smooth["mean"]["p"].values, 1e-4)
 
@@ -127,8 +123,7 @@ def test_quantised_chains_and_bins_equal_enumeration(lam):
     x, rows = np.array([0, 0, 1, 0, 1, 1, 1, 0, 1]), lattice(2, 4)
     members = [(np.log(1 / 2 / 5), np.prod(row[x])) for row in rows]
     members += [
-        (np.log(1 / 6 / 25), np.prod(np.array(pair)[x[:-1], x[1:]]) / 2)
-        for pair in itertools.product(rows, repeat=2)
+        (np.log(1 / 6 / 25), np.prod(np.array(pair)[x[:-1], x[1:]]) / 2) for pair in itertools.product(rows, repeat=2)
     ]
     chains = ic.MarkovChains(1, parameters="quantised", m=4)
     points = np.array([0.1, 0.2, 0.25, 0.7, 0.9])
@@ -153,7 +148,5 @@ def test_quantised_chains_and_bins_equal_enumeration(lam):
 def test_rain():
     rain = reference_file("rain.txt").strip()
     for order, value in enumerate([-1133.827, -1038.063, -1025.095, -1005.563]):
-        fit = ic.mdl(
-            ic.MarkovChains(order, min_order=order, parameters="ml", initial="condition"), rain[3 - order :]
-        )
+        fit = ic.mdl(ic.MarkovChains(order, min_order=order, parameters="ml", initial="condition"), rain[3 - order :])
         assert -numbers(fit)["loss"] == pytest.approx(value, abs=1e-3)

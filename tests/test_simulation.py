@@ -33,9 +33,7 @@ def client():
 
 def assert_risk(study, name, expected, cap):
     assert (study[f"{name}_mcse"] < cap).all()
-    assert (
-        np.abs(study[name].values.squeeze() - expected) < 4 * study[f"{name}_mcse"].values.squeeze()
-    ).all()
+    assert (np.abs(study[name].values.squeeze() - expected) < 4 * study[f"{name}_mcse"].values.squeeze()).all()
 
 
 def test_the_risks_of_the_reference_table():
@@ -56,9 +54,7 @@ def test_many_repeats_at_once_equal_one_by_one(family):
         ic.simulate(ic.Union({"net": net}), stats.norm(), repeats=60, draws=8, **options),
     )
     for name in ("risk", "excess"):
-        assert (
-            np.abs(fast[name] - slow[name]) < 4 * np.hypot(fast[f"{name}_mcse"], slow[f"{name}_mcse"])
-        ).all()
+        assert (np.abs(fast[name] - slow[name]) < 4 * np.hypot(fast[f"{name}_mcse"], slow[f"{name}_mcse"])).all()
     if family is stats.norm:
         assert_risk(fast.sel(n=40), "risk_log_form", 3 / 80, 1e-3)
 
@@ -91,9 +87,7 @@ def test_results_do_not_depend_on_the_workers(client):
     assert (alone["risk_log_form"] < alone["bound"]).all()
     with ThreadPoolExecutor(3) as threads:
         for executor in (threads, client):
-            xr.testing.assert_identical(
-                ic.simulate(BINS, stats.beta(2, 2), executor=executor, **options), alone
-            )
+            xr.testing.assert_identical(ic.simulate(BINS, stats.beta(2, 2), executor=executor, **options), alone)
 
 
 class Fragile:
@@ -121,9 +115,7 @@ def test_failures_are_counted_and_retried(kill, tmp_path):
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
         pytest.warns(ic.ReliabilityWarning, match="gave no result"),
     ):
-        partial = ic.simulate(
-            model, truth, executor=pool if kill else None, checkpoint=tmp_path / "study", **options
-        )
+        partial = ic.simulate(model, truth, executor=pool if kill else None, checkpoint=tmp_path / "study", **options)
     assert 0 < partial["failed"].item() == 30 - len(list((tmp_path / "study").glob("*.npy"))) < 30
     truth.flag.unlink()
     xr.testing.assert_identical(ic.simulate(model, truth, checkpoint=tmp_path / "study", **options), whole)
@@ -169,9 +161,7 @@ def test_dask_arrays_are_reduced_chunk_by_chunk(client):
         whole = ic.gibbs(model, data, draws=1)
         with client.as_current():
             chunks = ic.gibbs(model, da.from_array(data, ((2, 1, 997, data.size - 1000),)), draws=1)
-        assert float(chunks["complexity"]["log_z"]) == pytest.approx(
-            float(whole["complexity"]["log_z"]), abs=tolerance
-        )
+        assert float(chunks["complexity"]["log_z"]) == pytest.approx(float(whole["complexity"]["log_z"]), abs=tolerance)
         assert chunks.attrs["fingerprint"] == whole.attrs["fingerprint"]
     with pytest.raises(ValueError, match=r"1 missing.*position 30000"):
         ic.mdl(ic.Histograms(), da.from_array(np.r_[x, np.nan], 7000))

@@ -52,9 +52,7 @@ class Regression:
 
     def __init__(self, X, y, mean=0.0, precision=1.0, shape=2.0, scale=1.0):
         self.X, self.y, self.shape, self.scale = np.asarray(X, float), np.asarray(y, float), shape, scale
-        self.mean, self.precision = (
-            np.broadcast_to(v, self.X.shape[1]).astype(float) for v in (mean, precision)
-        )
+        self.mean, self.precision = (np.broadcast_to(v, self.X.shape[1]).astype(float) for v in (mean, precision))
 
     @classmethod
     def simulated(cls, n, d, seed=0):
@@ -135,8 +133,6 @@ def normal_hierarchy(y, sigma, lam, mu_sd=5.0, tau=None):
     u = np.linspace(-14, 14, 4001)
     v = np.exp(2 * u)[:, None] + lam * sigma**2
     a, b = (1 / v).sum(axis=1) + mu_sd**-2, (y / v).sum(axis=1)
-    marginal = (
-        -(np.log(2 * np.pi * v).sum(axis=1) + np.log(a * mu_sd**2) + (y**2 / v).sum(axis=1) - b**2 / a) / 2
-    )
+    marginal = -(np.log(2 * np.pi * v).sum(axis=1) + np.log(a * mu_sd**2) + (y**2 / v).sum(axis=1) - b**2 / a) / 2
     joint = marginal + tau.logpdf(np.exp(u)) + u
     return constant + joint.max() + np.log(integrate.trapezoid(np.exp(joint - joint.max()), u))

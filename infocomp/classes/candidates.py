@@ -56,11 +56,7 @@ class Candidates(FiniteModel):
         else:
             law = as_law(members, "members")
             if len(law.shape) != 1:
-                law = (
-                    law[np.unravel_index(np.arange(np.prod(law.shape)), law.shape)]
-                    if law.shape
-                    else stack([law])
-                )
+                law = law[np.unravel_index(np.arange(np.prod(law.shape)), law.shape)] if law.shape else stack([law])
         self.law = law
         self._list(law.shape[0], labels, prior, code_lengths)
 
@@ -97,9 +93,7 @@ class _Tabulated(Candidates):
             raise ValueError(
                 f"matrix must be members × observations and not empty, but its shape is {self.matrix.shape}."
             )
-        checks.refuse_missing(
-            ~(self.matrix < np.inf).ravel(), "matrix", " Only −inf, for zero likelihood, is allowed."
-        )
+        checks.refuse_missing(~(self.matrix < np.inf).ravel(), "matrix", " Only −inf, for zero likelihood, is allowed.")
         self._list(
             len(self.matrix),
             list(matrix.index) if isinstance(matrix, pd.DataFrame) else None,
@@ -108,15 +102,11 @@ class _Tabulated(Candidates):
         )
 
     def laws(self, count: int) -> Law:
-        raise Unsupported(
-            "A class made from a log-likelihood matrix has no densities, so no predictive or divergence."
-        )
+        raise Unsupported("A class made from a log-likelihood matrix has no densities, so no predictive or divergence.")
 
     def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> FiniteProblem:
         if data is not None:
-            raise TypeError(
-                "A class made from a log-likelihood matrix holds its own data, so data must be None."
-            )
+            raise TypeError("A class made from a log-likelihood matrix holds its own data, so data must be None.")
         weights = None if data_weights is None else checks.weights(data_weights, self.matrix.shape[1:])
         return _TabulatedProblem(self, self.matrix.T, weights, record(self.matrix.T, weights, "unknown"))
 

@@ -22,17 +22,13 @@ def over_chunks(data: Any, work: Callable[..., Any], overlap: int = 0) -> Iterat
     import dask
 
     if data.ndim != 1 or np.isnan(data.size):
-        raise ValueError(
-            "A Dask array must have one dimension, with known chunk sizes (see compute_chunk_sizes)."
-        )
+        raise ValueError("A Dask array must have one dimension, with known chunk sizes (see compute_chunk_sizes).")
     if not data.size:
         raise ValueError("data is empty.")
     bounds = np.cumsum([0, *data.chunks[0]]).tolist()
     spans = [(a, b) for a, b in zip(bounds, bounds[1:], strict=False) if b > a]
     for i in range(0, len(spans), 16):
-        yield from dask.compute(
-            *(dask.delayed(work)(data[max(a - overlap, 0) : b], a) for a, b in spans[i : i + 16])
-        )
+        yield from dask.compute(*(dask.delayed(work)(data[max(a - overlap, 0) : b], a) for a, b in spans[i : i + 16]))
 
 
 def survey(values: np.ndarray, position: int) -> tuple[int, int, int]:

@@ -77,9 +77,7 @@ class Countable(FiniteModel):
 
     def laws(self, count: int) -> Law:
         if count not in self._stacks:
-            self._made += [
-                as_law(self.member(j), f"member({j})") for j in range(len(self._made) + 1, count + 1)
-            ]
+            self._made += [as_law(self.member(j), f"member({j})") for j in range(len(self._made) + 1, count + 1)]
             self._stacks[count] = stack(self._made[:count])
         return self._stacks[count]
 

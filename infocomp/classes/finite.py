@@ -44,11 +44,7 @@ class FiniteModel(Model):
 
         log_weights = fit["weights"]["log_weight"].values
         laws = self.laws(log_weights.size)
-        return (
-            laws[int(log_weights.argmax())]
-            if np.isfinite(log_weights).sum() == 1
-            else Mixture(laws, log_weights)
-        )
+        return laws[int(log_weights.argmax())] if np.isfinite(log_weights).sum() == 1 else Mixture(laws, log_weights)
 
 
 class FiniteProblem(Problem):
@@ -56,9 +52,7 @@ class FiniteProblem(Problem):
 
     model: FiniteModel
 
-    def __init__(
-        self, model: FiniteModel, x: np.ndarray, weights: np.ndarray | None, record: DataRecord
-    ) -> None:
+    def __init__(self, model: FiniteModel, x: np.ndarray, weights: np.ndarray | None, record: DataRecord) -> None:
         self.model, self.x, self.weights, self.record = model, x, weights, record
         self.size = len(model.log_prior)
 
@@ -84,10 +78,7 @@ class FiniteProblem(Problem):
         def total(members: slice) -> np.ndarray:
             start = np.zeros(members.stop - members.start)
             return sum(
-                (
-                    weights[part] @ self.matrix(members, rows[part])
-                    for part in blocks(rows.size, start.size, 1 << 17)
-                ),
+                (weights[part] @ self.matrix(members, rows[part]) for part in blocks(rows.size, start.size, 1 << 17)),
                 start,
             )
 
@@ -116,18 +107,14 @@ class FiniteProblem(Problem):
             "posterior": result.draws_group(
                 {"member": drawn, **{k: v[drawn] for k, v in self.model.values.items()}}, chains
             ),
-            "information": result.information(
-                self.totals[drawn], log_weights[drawn] - log_prior[drawn], chains
-            ),
+            "information": result.information(self.totals[drawn], log_weights[drawn] - log_prior[drawn], chains),
             "weights": result.weights_group(log_weights, log_prior, self.model.labels[: self.size]),
         }
         for name, values in self.model.values.items():
             groups["weights"].coords[name] = ("member", values)
         if self.size * self.record.n <= result.POINTWISE_LIMIT // 4:
             groups |= self.stored_scores(lam, estimator)
-        return Estimate(
-            complexity, "enumeration", groups | self.stored_pointwise(groups) | self.data_groups()
-        )
+        return Estimate(complexity, "enumeration", groups | self.stored_pointwise(groups) | self.data_groups())
 
     def gibbs(self, lam: float, run: Run) -> Estimate:
         return self.estimate(lam, "gibbs", run)
@@ -146,9 +133,7 @@ class FiniteProblem(Problem):
                 "member": self.model.labels,
                 **{name: ("member", v) for name, v in self.model.values.items()},
             }
-            groups["members"] = xr.Dataset(
-                {name: ("member", values) for name, values in columns.items()}, coords
-            )
+            groups["members"] = xr.Dataset({name: ("member", values) for name, values in columns.items()}, coords)
         return rows, groups, method
 
     def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:

@@ -98,11 +98,7 @@ class DirichletRows(Rows):
         n, own = counts.sum(counts.count), concentration + beta * counts.count
         total = counts.k * concentration + beta * n
         self.mean_log_lik = counts.sum(counts.count * digamma(own)) - n * digamma(total)
-        log_z = (
-            counts.sum(gammaln(own) - gammaln(concentration))
-            + gammaln(counts.k * concentration)
-            - gammaln(total)
-        )
+        log_z = counts.sum(gammaln(own) - gammaln(concentration)) + gammaln(counts.k * concentration) - gammaln(total)
         self.kl, self.seen, self.unseen = (
             beta * self.mean_log_lik - log_z,
             own / total[counts.row],
@@ -118,9 +114,7 @@ class DirichletRows(Rows):
         for part in blocks(rows.size, 8):
             counts = self.counts.take(rows[part])
             logs = log_gamma(self.concentration + self.beta * counts.count, rng)
-            totals = counts.sum(np.exp(logs)) + rng.gamma(
-                self.concentration * (counts.k - np.diff(counts.bounds))
-            )
+            totals = counts.sum(np.exp(logs)) + rng.gamma(self.concentration * (counts.k - np.diff(counts.bounds)))
             out[part] = counts.sum(counts.count * (logs - np.log(totals + 1e-300)[counts.row]))
         return out
 

@@ -27,10 +27,7 @@ def product(grids: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         "The number of grid points",
         most=MAX_POINTS,
     )
-    return {
-        name: axis.ravel()
-        for name, axis in zip(grids, np.meshgrid(*grids.values(), indexing="ij"), strict=True)
-    }
+    return {name: axis.ravel() for name, axis in zip(grids, np.meshgrid(*grids.values(), indexing="ij"), strict=True)}
 
 
 class Net(FiniteModel):
@@ -70,15 +67,11 @@ class Net(FiniteModel):
         if hasattr(one, "generator") and hasattr(family, "freeze"):
             return as_law(family(**self.values), "The net")
         checks.count(size, "The number of grid points of a function, which is called for each,", most=50_000)
-        return stack(
-            [as_law(family(**{name: values[j] for name, values in self.values.items()})) for j in range(size)]
-        )
+        return stack([as_law(family(**{name: values[j] for name, values in self.values.items()})) for j in range(size)])
 
     def laws(self, count: int) -> Law:
         if count != self.labels.size:
-            raise ValueError(
-                f"The fit is not of this model: it has {count} members, and the net {self.labels.size}."
-            )
+            raise ValueError(f"The fit is not of this model: it has {count} members, and the net {self.labels.size}.")
         return self.source.law if self.source else self.law
 
     def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> Problem:
@@ -87,8 +80,4 @@ class Net(FiniteModel):
         return FiniteProblem(self, *observations(self.law, data, data_weights, nan_policy))
 
     def recall(self, fit: xr.DataTree) -> Problem:
-        return (
-            self.source.problem(self, self.source.compiled.recall(fit))
-            if self.source
-            else super().recall(fit)
-        )
+        return self.source.problem(self, self.source.compiled.recall(fit)) if self.source else super().recall(fit)

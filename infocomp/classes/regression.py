@@ -94,9 +94,7 @@ class LinearRegression(Model):
         other = copy.copy(self)
         other.X = _design(X)
         if other.X.shape[1] != self.X.shape[1]:
-            raise ValueError(
-                f"The model has {self.X.shape[1]} columns, but these covariates have {other.X.shape[1]}."
-            )
+            raise ValueError(f"The model has {self.X.shape[1]} columns, but these covariates have {other.X.shape[1]}.")
         return other
 
     def recall(self, fit: xr.DataTree) -> Problem:
@@ -155,31 +153,18 @@ class _State:
     def at(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean response and the leverage xᵀΛ⁻¹x: rows × models."""
         z = solve_triangular(self.root, X.T, trans="T", check_finite=False).T
-        return np.cumsum(z * self.projection, axis=1)[:, self.sizes - 1], np.cumsum(z * z, axis=1)[
-            :, self.sizes - 1
-        ]
+        return np.cumsum(z * self.projection, axis=1)[:, self.sizes - 1], np.cumsum(z * z, axis=1)[:, self.sizes - 1]
 
     def log_z(self, tempered_n: float) -> np.ndarray:
         model = self.model
         log_det = np.cumsum(np.log(np.diag(model.root) / np.abs(np.diag(self.root))))[self.sizes - 1]
         normalisers = model.shape * np.log(model.scale) - self.shape * np.log(self.scale)
-        return (
-            log_det
-            + normalisers
-            + gammaln(self.shape)
-            - gammaln(model.shape)
-            - tempered_n / 2 * np.log(2 * np.pi)
-        )
+        return log_det + normalisers + gammaln(self.shape) - gammaln(model.shape) - tempered_n / 2 * np.log(2 * np.pi)
 
     def expected(self, residual: np.ndarray, leverage: np.ndarray) -> np.ndarray:
         """The posterior mean of one observation's log-likelihood."""
         return (
-            -(
-                np.log(2 * np.pi * self.scale)
-                - digamma(self.shape)
-                + self.shape / self.scale * residual**2
-                + leverage
-            )
+            -(np.log(2 * np.pi * self.scale) - digamma(self.shape) + self.shape / self.scale * residual**2 + leverage)
             / 2
         )
 
@@ -197,9 +182,7 @@ def _student(residual: np.ndarray, leverage: np.ndarray, shape: Any, scale: np.n
 class RegressionProblem(Problem):
     model: LinearRegression
 
-    def __init__(
-        self, model: LinearRegression, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None
-    ) -> None:
+    def __init__(self, model: LinearRegression, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> None:
         self.model, self.X, self.x, self.weights = model, X, y, weights
         self.record = record(y, weights, "density")
         self._prior = np.r_[np.c_[model.root, model.root @ model.mean], np.zeros((1, X.shape[1] + 1))]
@@ -218,17 +201,13 @@ class RegressionProblem(Problem):
 
     def _state(self, lam: float) -> _State:
         factor = np.linalg.qr(np.r_[self._prior, self._data / np.sqrt(lam)], mode="r")
-        return _State(
-            self.model, factor, self.model.shape + self.point_weights.sum() / lam / 2, self.model.sizes
-        )
+        return _State(self.model, factor, self.model.shape + self.point_weights.sum() / lam / 2, self.model.sizes)
 
     def _solve(self, lam: float, estimator: str) -> tuple[_State, np.ndarray, Complexity]:
         state, n = self._state(lam), self.point_weights.sum()
         mean, leverage = state.at(self._data[:, :-1])
         misfit = np.sqrt(((self._data[:, -1:] - mean) ** 2).sum(axis=0))
-        mean_log_lik = state.expected(misfit, leverage.sum(axis=0)) + (n - 1) * state.expected(
-            0 * misfit, 0 * misfit
-        )
+        mean_log_lik = state.expected(misfit, leverage.sum(axis=0)) + (n - 1) * state.expected(0 * misfit, 0 * misfit)
         kl = mean_log_lik / lam - state.log_z(n / lam)
         return state, *two_stage.RULES[estimator](lam, self.model.log_prior, mean_log_lik, kl)
 
@@ -241,9 +220,7 @@ class RegressionProblem(Problem):
         return draws | ({"columns": state.sizes[which]} if state.sizes.size > 1 else {})
 
     def _posterior(self, draws: dict[str, np.ndarray], run: Run) -> xr.Dataset:
-        return result.draws_group(
-            draws, run.chains, {"coefficients": ["column"]}, {"column": self.model.columns}
-        )
+        return result.draws_group(draws, run.chains, {"coefficients": ["column"]}, {"column": self.model.columns})
 
     def _estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
         state, log_weights, complexity = self._solve(lam, estimator)
@@ -331,9 +308,7 @@ class RegressionProblem(Problem):
         """For the coefficients and ln σ², as a PyMC model of the same form has them."""
         (n, d), total = self.X.shape, self.point_weights.sum()
         if self.model.sizes.size > 1 or n <= d + 1 or np.linalg.matrix_rank(self._data[:, :-1]) < d:
-            raise Unsupported(
-                'method="fisher" needs fixed, independent columns, and more rows than parameters.'
-            )
+            raise Unsupported('method="fisher" needs fixed, independent columns, and more rows than parameters.')
         residual = self.x - self.X @ solve_triangular(self._data[:d, :d], self._data[:d, d])
         variance = self.point_weights @ residual**2 / total
         hessian = np.zeros((d + 1, d + 1))
@@ -343,18 +318,12 @@ class RegressionProblem(Problem):
     def log_prior(self, fit: Groups) -> np.ndarray:
         model = self.model
         b, sigma = (result.stacked(fit, "posterior", name) for name in ("coefficients", "sigma"))
-        size = (
-            result.stacked(fit, "posterior", "columns")
-            if model.sizes.size > 1
-            else np.full(len(b), model.sizes[0])
-        )
+        size = result.stacked(fit, "posterior", "columns") if model.sizes.size > 1 else np.full(len(b), model.sizes[0])
         z = np.where(np.arange(b.shape[1]) < size[:, None], b - model.mean, 0.0) @ model.root.T
         constant = (
             np.cumsum(np.log(np.diag(model.root) / np.sqrt(2 * np.pi)))[size - 1]
             + model.log_prior[size - model.sizes[0]]
         )
         return (
-            constant
-            - (size + 2 * model.shape + 2) * np.log(sigma)
-            - ((z * z).sum(axis=1) / 2 + model.scale) / sigma**2
+            constant - (size + 2 * model.shape + 2) * np.log(sigma) - ((z * z).sum(axis=1) / 2 + model.scale) / sigma**2
         )

@@ -97,9 +97,7 @@ class SimplexProblem(Problem):
     model: Simplex
     exact_predictive = True
 
-    def __init__(
-        self, model: Simplex, codes: np.ndarray, alphabet: Alphabet, weights: np.ndarray | None
-    ) -> None:
+    def __init__(self, model: Simplex, codes: np.ndarray, alphabet: Alphabet, weights: np.ndarray | None) -> None:
         self.model, self.x, self.alphabet, self.weights = model, codes, alphabet, weights
         self.counts = np.bincount(codes, weights, len(alphabet)).astype(float)
         self.record = record(
@@ -124,9 +122,7 @@ class SimplexProblem(Problem):
         log_lik = times(self.counts, log_p).sum(axis=1)
         groups = {
             "posterior": result.draws_group({"p": np.exp(log_p)}, run.chains, {"p": ["symbol"]}, coords),
-            "information": result.information(
-                log_lik, (log_lik + complexity.objective.value) / lam, run.chains
-            ),
+            "information": result.information(log_lik, (log_lik + complexity.objective.value) / lam, run.chains),
             "mean": xr.Dataset({"p": ("symbol", rows.mean()[0]), "count": ("symbol", self.counts)}, coords),
         }
         return coder.estimate(complexity, groups)

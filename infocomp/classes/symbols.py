@@ -23,9 +23,7 @@ def _array(sequence: Any) -> np.ndarray:
         return np.frombuffer(sequence, dtype=np.uint8)
     if isinstance(sequence, np.ma.MaskedArray):
         return (
-            np.where(np.ma.getmaskarray(sequence), None, sequence.data)
-            if np.ma.is_masked(sequence)
-            else sequence.data
+            np.where(np.ma.getmaskarray(sequence), None, sequence.data) if np.ma.is_masked(sequence) else sequence.data
         )
     if isinstance(sequence, list | tuple | range | Iterator):
         return pd.Series(list(sequence)).to_numpy()
@@ -41,11 +39,7 @@ def _split(data: Any, several: bool) -> list[np.ndarray]:
     if getattr(data, "ndim", 1) == 2:
         table = np.asarray(data) if not isinstance(data, np.ndarray) else data
         return [_array(table[:, 0])] if table.shape[1] == 1 else [_array(row) for row in table]
-    if (
-        isinstance(data, list | tuple)
-        and data
-        and isinstance(data[0], list | np.ndarray | pd.Series | xr.DataArray)
-    ):
+    if isinstance(data, list | tuple) and data and isinstance(data[0], list | np.ndarray | pd.Series | xr.DataArray):
         return [_array(part) for part in data]
     return [_array(part) for part in data] if several else [_array(data)]
 
@@ -64,9 +58,7 @@ def _distinct(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
         codes, found = pd.factorize(numbers)
         return codes, [chr(c) for c in found]
     try:
-        codes, found = pd.factorize(
-            np.where(np.isinf(values), np.nan, values) if values.dtype.kind == "f" else values
-        )
+        codes, found = pd.factorize(np.where(np.isinf(values), np.nan, values) if values.dtype.kind == "f" else values)
     except TypeError:
         raise TypeError("Every symbol must be hashable, such as a number, a string or a tuple.") from None
     return codes, [int(s) if isinstance(s, float) and s.is_integer() else s for s in found.tolist()]
@@ -152,9 +144,7 @@ def encode(
     alphabet = alphabet or Alphabet.found(symbols)
     if outside := [s for s, code in zip(symbols, alphabet.index(symbols), strict=True) if code < 0]:
         if not extend:
-            raise ValueError(
-                f"data holds {len(outside)} symbol(s) outside the alphabet, such as {outside[0]!r}."
-            )
+            raise ValueError(f"data holds {len(outside)} symbol(s) outside the alphabet, such as {outside[0]!r}.")
         alphabet = Alphabet(alphabet.symbols + outside)
     missing, bounds = codes < 0, np.cumsum([0, *(part.size for part in parts)])
     kept = checks.kept(missing, nan_policy) if codes.size or not extend else slice(None)

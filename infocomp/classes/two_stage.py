@@ -35,9 +35,7 @@ def best(
     if not np.isfinite(objective).any():
         raise ValueError(NO_ESTIMATOR)
     j = int(objective.argmin())
-    return np.where(np.arange(objective.size) == j, 0.0, -np.inf), Complexity.exact(
-        lam, -mean_log_lik[j], length[j]
-    )
+    return np.where(np.arange(objective.size) == j, 0.0, -np.inf), Complexity.exact(lam, -mean_log_lik[j], length[j])
 
 
 RULES = {"gibbs": average, "mdl": best}

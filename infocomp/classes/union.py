@@ -85,18 +85,14 @@ class Union(Model):
 
     def held_out(self, fit: Groups, data: Any) -> np.ndarray:
         return logsumexp(
-            np.array(
-                [weight + model.held_out(groups, data) for model, groups, weight in self._weighted(fit)]
-            ),
+            np.array([weight + model.held_out(groups, data) for model, groups, weight in self._weighted(fit)]),
             axis=0,
         )
 
     def member_batches(self, fit: Groups, **which: Any) -> list[tuple[Law, np.ndarray, np.ndarray]]:
         chosen, batches = result.stacked(fit, "posterior", "member"), []
         for k in np.unique(chosen):
-            for law, places, draws in self.parts[k].member_batches(
-                result.subfit(fit, f"member_{k}"), **which
-            ):
+            for law, places, draws in self.parts[k].member_batches(result.subfit(fit, f"member_{k}"), **which):
                 # Draw s of the union is draw s of its member, or that member's only draw.
                 mine = np.flatnonzero(chosen == k)
                 own = mine % np.prod(result.sample_shape(result.subfit(fit, f"member_{k}")))
@@ -156,18 +152,11 @@ class UnionProblem(Problem):
             own, cell = [getattr(one, name) for one in found], getattr(total, name)
             if cell is not result.UNDEFINED:
                 # An error in a member's ln Z also moves its weight, which matters to the loss and to the KL.
-                moved = (
-                    weights
-                    * evidence_errors
-                    * (loss - total.loss.value)
-                    * {"loss": 1, "kl": 1 / lam}.get(name, 0)
-                )
+                moved = weights * evidence_errors * (loss - total.loss.value) * {"loss": 1, "kl": 1 / lam}.get(name, 0)
                 error = np.linalg.norm(np.r_[weights * [q.mcse for q in own], moved])
                 cells[name] = Quantity(cell.value, float(error), result.weakest(q.kind for q in own))
         reasons = tuple(
-            f"{label}: {reason}"
-            for label, one in zip(self.model.labels, found, strict=True)
-            for reason in one.reasons
+            f"{label}: {reason}" for label, one in zip(self.model.labels, found, strict=True) for reason in one.reasons
         )
         return log_weights, replace(total, **cells, reasons=reasons)  # type: ignore[arg-type]
 

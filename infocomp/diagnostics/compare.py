@@ -97,9 +97,7 @@ def compare(
         by = "held_out" if test_data is not None else "objective" if comparable else "loo"
     checks.choice(by, "by", RANKINGS)
     if by == "objective" and not one_lam:
-        raise ValueError(
-            'Objectives at different λ are not comparable: a smaller λ is always lower. Use by="loo".'
-        )
+        raise ValueError('Objectives at different λ are not comparable: a smaller λ is always lower. Use by="loo".')
     if (by == "held_out" and test_data is None) or (by == "rho_divergence" and reference is None):
         raise ValueError(f"by={by!r} needs {'test_data' if by == 'held_out' else 'reference'}.")
     given = _each(models, names, "models")
@@ -125,9 +123,7 @@ def compare(
             )
     if scores is not None:
         if len({score.size for score in scores}) > 1:
-            raise ValueError(
-                "The fits score different numbers of points, so their scores cannot be compared."
-            )
+            raise ValueError("The fits score different numbers of points, so their scores cannot be compared.")
         points = np.array(scores) * unit(units)
         with np.errstate(invalid="ignore"):
             table["score"], table["score_se"] = (
@@ -135,12 +131,8 @@ def compare(
                 np.sqrt(points.shape[1] * points.var(axis=1)),
             )
     if reference is not None:
-        measured = (
-            compute_divergence(fits[name], model(name), reference=reference, rho=rho) for name in names
-        )
-        table[["rho_divergence", "rho_divergence_mcse"]] = [
-            mean_divergence(fit, "rho_divergence") for fit in measured
-        ]
+        measured = (compute_divergence(fits[name], model(name), reference=reference, rho=rho) for name in names)
+        table[["rho_divergence", "rho_divergence_mcse"]] = [mean_divergence(fit, "rho_divergence") for fit in measured]
     cost = (table[by] if by in table else -table["score"]).to_numpy()
     order = np.argsort(cost, kind="stable")
     with np.errstate(invalid="ignore"):
@@ -154,9 +146,7 @@ def compare(
         else:
             errors = np.sqrt(points.shape[1] * (points - points[order[0]]).var(axis=1))
             weights = _stacking(points / unit(units))
-        table = table.assign(diff=cost - cost[order[0]], diff_se=errors, weight=weights, ranked_by=by).iloc[
-            order
-        ]
+        table = table.assign(diff=cost - cost[order[0]], diff_se=errors, weight=weights, ranked_by=by).iloc[order]
     table.iloc[0, table.columns.get_indexer(["diff", "diff_se"])] = 0.0
     front = ["ranked_by", "diff", "diff_se", "weight"]
     back = ["kind", "reliable", "reason"]
@@ -168,9 +158,7 @@ def compare(
 
 def _scored_at_once(fit: xr.DataTree) -> bool:
     """Whether leave-one-out needs neither the model nor refits."""
-    stored = "leave_one_out" in fit.children or (
-        "pointwise" in fit.children and fit.attrs["estimator"] == "gibbs"
-    )
+    stored = "leave_one_out" in fit.children or ("pointwise" in fit.children and fit.attrs["estimator"] == "gibbs")
     return (
         stored
         and not fit.attrs["no_pointwise"]

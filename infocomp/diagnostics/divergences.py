@@ -61,9 +61,7 @@ def credible_band(fit: xr.DataTree, model: Any, x: Any, *, prob: float = 0.94) -
         raise checks.Unsupported(
             "A band needs one density on the line, but this model has covariates or several columns."
         )
-    densities = [
-        np.exp(law.log_density(x[:, None]))[:, places] for law, places, _ in resolved.member_batches(fit)
-    ]
+    densities = [np.exp(law.log_density(x[:, None]))[:, places] for law, places, _ in resolved.member_batches(fit)]
     lower, upper = np.quantile(np.concatenate(densities, axis=1), [tail, 1 - tail], axis=1)
     return xr.Dataset(
         {"mean": ("x", np.exp(mean.log_density(x))), "lower": ("x", lower), "upper": ("x", upper)},
@@ -105,9 +103,7 @@ def rho_divergence(
     if return_error:
         return value, found.error[()]
     if (found.error > 0.01 * found.value + 1e-6).any():
-        result.warn(
-            [f"The divergence was found by {found.method} with an error of up to {found.error.max():.2g}."]
-        )
+        result.warn([f"The divergence was found by {found.method} with an error of up to {found.error.max():.2g}."])
     return value
 
 
@@ -117,9 +113,7 @@ def per_draw(
     """D_ρ and D̄_ρ from `reference` to each draw, averaged over rows; the error of the first's mean; the method."""
     values, error, methods = np.empty((2, int(np.prod(result.sample_shape(fit))))), 0.0, []
     for members, places, draws in model.member_batches(fit, **which):
-        values[0, draws], values[1, draws], batch_error, method = per_batch(
-            members, places, reference, rho, rng
-        )
+        values[0, draws], values[1, draws], batch_error, method = per_batch(members, places, reference, rho, rng)
         error, methods = error + batch_error * draws.size / values.shape[1], [*methods, method]
     return values[0], values[1], error, " and ".join(dict.fromkeys(methods))
 
@@ -161,9 +155,7 @@ def per_batch(
         if sampled < size
         else divergence(reference, members, rho, rng, fine=count * size <= 64)
     )
-    value, log_form, error = (
-        np.reshape(a, (count, -1))[places] for a in (found.value, found.log_form, found.error)
-    )
+    value, log_form, error = (np.reshape(a, (count, -1))[places] for a in (found.value, found.log_form, found.error))
     # Monte Carlo errors are independent across rows; those of a quadrature may not be.
     total = error.mean() / (np.sqrt(sampled) if found.method == "Monte Carlo" else 1)
     if sampled < size:
@@ -208,9 +200,7 @@ def compute_divergence(
     """
     rho, resolved = checks.fraction(rho, "rho", closed=True), model_of(result.check(fit), model)
     if isinstance(reference, xr.DataTree):
-        raise TypeError(
-            "reference must be a distribution. For another fit, pass ic.predictive(other_fit, its_model)."
-        )
+        raise TypeError("reference must be a distribution. For another fit, pass ic.predictive(other_fit, its_model).")
     which = {"var_name": var_name} if var_name else {}
     law = resolved.predictive(fit, **which) if reference is None else as_law(reference, "reference")
     values, _, error, method = per_draw(fit, resolved, law, rho, np.random.default_rng(random_seed), **which)

@@ -79,9 +79,7 @@ def _held_out(
     weights[rows] = 0.0
     if estimator == "gibbs":
         groups = problem.refit(lam, weights, run, start)
-        if not problem.exact_predictive and effective_size(problem.pointwise(groups, rows)) < min(
-            100, run.size / 10
-        ):
+        if not problem.exact_predictive and effective_size(problem.pointwise(groups, rows)) < min(100, run.size / 10):
             # Too few draws reach the point to average over. Its density is also a ratio of two normalisers.
             without, doubts = problem.weighted(weights.copy()).log_normaliser(lam, run)
             weights[rows] = lam
@@ -144,9 +142,7 @@ def score(
             if model is not None:
                 raise
             cause = (
-                "MDL is scored by refits"
-                if estimator == "mdl"
-                else "The pointwise values are not stored on this fit"
+                "MDL is scored by refits" if estimator == "mdl" else "The pointwise values are not stored on this fit"
             )
             raise TypeError(f"{cause}, so the model is needed: ic.loo(fit, model).") from None
         if (exact := problem.leave_one_out(lam, estimator)) is not None:
@@ -172,12 +168,8 @@ def score(
     powers = (result.weights_of(fit) if problem is None else problem.point_weights) / lam
     scores = importance_scores(pointwise, powers, chains, chains * draws, _relative_efficiency(fit))
     if problem is not None and 0 < scores.doubtful.size <= max_refits:
-        start = (
-            {"unconstrained": fit["unconstrained"].to_dataset()} if "unconstrained" in fit.children else None
-        )
-        return scores, refit(
-            scores, problem, lam, "gibbs", list(scores.doubtful[:, None]), run, start, executor
-        )
+        start = {"unconstrained": fit["unconstrained"].to_dataset()} if "unconstrained" in fit.children else None
+        return scores, refit(scores, problem, lam, "gibbs", list(scores.doubtful[:, None]), run, start, executor)
     return scores, []
 
 

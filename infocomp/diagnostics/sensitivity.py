@@ -47,9 +47,11 @@ def psense(
     groups, chains = _gibbs_fit(fit, "Sensitivity", var_names), result.sample_shape(fit)[0]
     if fit.attrs["estimator"] != "gibbs":
         raise Unsupported("Power-scaling reweights a Gibbs posterior, which a variational fit is not.")
-    groups["log_prior"] = result.draws_group({"prior": problem_of(fit, model, data).log_prior(fit)}, chains)
     tempered = -result.stacked(fit, "information", "loss") / result.lam_of(fit)
-    groups["log_likelihood"] = result.draws_group({"likelihood": tempered}, chains)
+    # ArviZ cannot smooth weights whose tail is tied, as it is for a flat prior or a list of members.
+    untied = np.linspace(0, 1e-5, tempered.size)
+    for name, values in (("log_prior", problem_of(fit, model, data).log_prior(fit)), ("log_likelihood", tempered)):
+        groups[name] = result.draws_group({"total": values + untied}, chains)
     groups["posterior"] = groups["posterior"].drop_vars(result.SAMPLE_DIMS)
     return psense_summary(xr.DataTree.from_dict(groups), **options)
 
@@ -72,9 +74,7 @@ def _log_density_of_draws(draws: np.ndarray, at: np.ndarray) -> np.ndarray:
     u, scores = np.arcsinh((at - centre) / scale), scores[first]
     piece = np.clip(np.searchsorted(knots, u) - 1, 0, knots.size - 2)
     slope = (np.diff(scores) / np.diff(knots))[piece]
-    return stats.norm.logpdf(scores[piece] + slope * (u - knots[piece])) + np.log(
-        slope / (scale * np.cosh(u))
-    )
+    return stats.norm.logpdf(scores[piece] + slope * (u - knots[piece])) + np.log(slope / (scale * np.cosh(u)))
 
 
 def _gain(draws: np.ndarray, prior: Law | np.ndarray, chains: int) -> tuple[float, float]:
@@ -89,9 +89,7 @@ def _gain(draws: np.ndarray, prior: Law | np.ndarray, chains: int) -> tuple[floa
             else values[np.unique(np.linspace(0, values.size - 1, 200).astype(int))]
         )
         first, second = (
-            np.interp(
-                values, grid, Mixture(prior[half::2] if prior.shape[0] > 1 else prior).log_density(grid)
-            )
+            np.interp(values, grid, Mixture(prior[half::2] if prior.shape[0] > 1 else prior).log_density(grid))
             for half in (0, 1)
         )
     elif discrete:
@@ -109,17 +107,11 @@ def _gain(draws: np.ndarray, prior: Law | np.ndarray, chains: int) -> tuple[floa
     flattery = (values.size - 1 if discrete else 1.2 * draws.size ** (1 / 3)) / (2 * draws.size)
     if not np.isfinite(series).all():
         return np.nan, np.nan
-    from_prior = (
-        abs(np.nan_to_num((first - second)[inverse].mean(), nan=np.inf, posinf=np.inf, neginf=np.inf)) / 2
-    )
+    from_prior = abs(np.nan_to_num((first - second)[inverse].mean(), nan=np.inf, posinf=np.inf, neginf=np.inf)) / 2
     if not isinstance(prior, Law) and not discrete:
         # Beyond the prior's draws its density is extrapolated.
-        from_prior += (
-            np.mean((draws < np.nanmin(prior)) | (draws > np.nanmax(prior))) * abs(series.mean()) + 0.01
-        )
-    return max(series.mean() - flattery, 0.0), float(
-        np.linalg.norm([mcse(series, chains), from_prior, 2 * flattery])
-    )
+        from_prior += np.mean((draws < np.nanmin(prior)) | (draws > np.nanmax(prior))) * abs(series.mean()) + 0.01
+    return max(series.mean() - flattery, 0.0), float(np.linalg.norm([mcse(series, chains), from_prior, 2 * flattery]))
 
 
 def information_gain(
@@ -152,9 +144,7 @@ def information_gain(
         raise ValueError("Information gain needs a fit with at least 100 draws.")
     problem, rows = problem_of(fit, model, data), {}
     names = [
-        str(name)
-        for name in groups["posterior"].data_vars
-        if var_names is not None or name not in problem.derived
+        str(name) for name in groups["posterior"].data_vars if var_names is not None or name not in problem.derived
     ]
     for name, prior in problem.prior_marginals(names, Run.of(random_seed, progressbar=False)):
         for label, index, draws in result.elements(groups, name):
@@ -162,7 +152,5 @@ def information_gain(
             rows[label] = _gain(draws, prior[place], chains)
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["kl", "mcse"])
     if unknown := list(table.index[~np.isfinite(table["mcse"])]):
-        result.warn(
-            [f"The posterior of {unknown} lies where the prior has too few draws to tell its density."]
-        )
+        result.warn([f"The posterior of {unknown} lies where the prior has too few draws to tell its density."])
     return table

@@ -136,9 +136,7 @@ def master(
     if checks.positive(alpha, "alpha") > 1:
         raise ValueError("alpha must be at most 1: above it the bound only grows, and may be infinite.")
     geometry, r = _covered(model, truth, n, lam, estimator, **options)
-    return inequalities.master_at(
-        geometry, r, lam, checks.fraction(rho, "rho"), checks.positive(gamma, "gamma"), alpha
-    )
+    return inequalities.master_at(geometry, r, lam, checks.fraction(rho, "rho"), checks.positive(gamma, "gamma"), alpha)
 
 
 def floor(model: Any, truth: Any, *, n: int, penalty: float, **options: Any) -> float:
@@ -239,20 +237,15 @@ def information_posterior(
     )
     n, posterior = counts.sum(), posterior / posterior.sum()
     plain, scaled = (
-        logsumexp(np.where(q > 0, log(q) - factor * g, -np.inf), axis=1)
-        for factor in (1.0, checks.real(b, "b"))
+        logsumexp(np.where(q > 0, log(q) - factor * g, -np.inf), axis=1) for factor in (1.0, checks.real(b, "b"))
     )
     constant = 0.0 if alpha == b == 1 else logsumexp(log(prior) + n * (plain - alpha * scaled)) / n
     kl = (xlogy(posterior, posterior) - xlogy(posterior, prior)).sum()
-    total = (
-        times(posterior, times(counts, g).sum(axis=1)).sum() + kl - np.log(checks.fraction(delta, "delta"))
-    )
+    total = times(posterior, times(counts, g).sum(axis=1)).sum() + kl - np.log(checks.fraction(delta, "delta"))
     return float(-alpha * times(posterior, scaled).sum()), float(total / n + constant)
 
 
-def bounded_loss(
-    mean_loss: float, kl: float, n: int, *, delta: float = 0.05, eta: float | None = None
-) -> float:
+def bounded_loss(mean_loss: float, kl: float, n: int, *, delta: float = 0.05, eta: float | None = None) -> float:
     """A PAC-Bayes bound on the expected loss in [0, 1], which holds for all posteriors with probability 1 − δ.
 
     With `eta`, fixed in advance, it is Catoni's form. Without, it inverts the binary KL (Maurer 2004), which is as
@@ -265,12 +258,7 @@ def bounded_loss(
 
     def excess(p: float) -> float:
         return (
-            xlogy(e, e)
-            - xlogy(e, p)
-            + xlogy(1 - e, 1 - e)
-            - xlogy(1 - e, 1 - p)
-            - budget
-            - np.log(2 * np.sqrt(n)) / n
+            xlogy(e, e) - xlogy(e, p) + xlogy(1 - e, 1 - e) - xlogy(1 - e, 1 - p) - budget - np.log(2 * np.sqrt(n)) / n
         )
 
     return 1.0 if e > 1 - 1e-15 or excess(1 - 1e-15) <= 0 else brentq(excess, e, 1 - 1e-15, xtol=1e-14)

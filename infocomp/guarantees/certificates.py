@@ -70,8 +70,7 @@ def _mean_loss(fit: xr.DataTree, problem: Problem, loss: Any, low: float, high: 
         if loss != "log" and problem.record.measure != "mass":
             raise Unsupported(f"loss={loss!r} needs discrete observations.")
         parts = (
-            function(problem.pointwise(groups, rows))
-            for rows in blocks(problem.record.n, chains * draws, 1 << 23)
+            function(problem.pointwise(groups, rows)) for rows in blocks(problem.record.n, chains * draws, 1 << 23)
         )
     means = np.zeros(chains * draws)
     for part in parts:
@@ -108,9 +107,7 @@ def _ceiling(
             )
         )
     if lipschitz is not None:
-        low, high = checks.finite(
-            getattr(problem.model, "support", (0, 1)) if support is None else support, "support"
-        )
+        low, high = checks.finite(getattr(problem.model, "support", (0, 1)) if support is None else support, "support")
         if x.min() < low or x.max() > high:
             raise ValueError(f"The data lie outside support ({low:g}, {high:g}).")
         slope, sizes = (
@@ -118,9 +115,7 @@ def _ceiling(
             np.unique(np.geomspace(1, 4 * n, 60).astype(int)),
         )
         counts = [np.histogram(x, k, (low, high))[0] for k in sizes]
-        best = min(
-            xlogy(c, c.size * c / n / (high - low)).sum() + n * np.log1p(slope / (2 * c.size)) for c in counts
-        )
+        best = min(xlogy(c, c.size * c / n / (high - low)).sum() + n * np.log1p(slope / (2 * c.size)) for c in counts)
         found.append((best, f"The true density is {lipschitz:g}-Lipschitz on [{low:g}, {high:g}]."))
     if problem.record.measure == "mass":
         independent_of_rows = _has_no_rows(fit, problem)
@@ -196,19 +191,13 @@ def certify(
         problem.record.n,
         {name: float(v) for name, v in fit["complexity"].data_vars.items() if name != "reason"},
     )
-    assumptions = [
-        "The observations are independent and identically distributed, and the prior was fixed in advance."
-    ]
+    assumptions = ["The observations are independent and identically distributed, and the prior was fixed in advance."]
     if fit["complexity"]["kl"].attrs["kind"] == result.APPROXIMATION:
-        table["kl"] += (
-            LAPLACE_ERROR * float(fit["posterior"]["pieces"].max()) if "pieces" in fit["posterior"] else 0.0
-        )
+        table["kl"] += LAPLACE_ERROR * float(fit["posterior"]["pieces"].max()) if "pieces" in fit["posterior"] else 0.0
         assumptions.append(f"Laplace's method errs by at most {LAPLACE_ERROR} nats a piece.")
     if loss is None:
         if problem.record.measure not in ("mass", "density"):
-            raise Unsupported(
-                "A divergence needs a likelihood. Certify the loss itself with loss= and loss_range=."
-            )
+            raise Unsupported("A divergence needs a likelihood. Certify the loss itself with loss= and loss_range=.")
         ceiling, assumption = _ceiling(fit, problem, family, max_density, lipschitz, support)
         assumptions.append(assumption)
         mean, error, choices = (
@@ -228,9 +217,7 @@ def certify(
         assumptions.append("The Monte Carlo errors are normal.")
     kl, upper = table["kl"] + margin * table["kl_mcse"], mean + margin * error
     if loss is None:
-        bound, chosen = min(
-            ((r * (ceiling + upper) + kl - np.log(each)) / (n * r * (1 - r)), r) for r in choices
-        )
+        bound, chosen = min(((r * (ceiling + upper) + kl - np.log(each)) / (n * r * (1 - r)), r) for r in choices)
         # D_ρ is at most 1/(ρ(1−ρ)), and a bound B on the log form implies this one on it.
         plain = -np.expm1(-chosen * (1 - chosen) * bound) / (chosen * (1 - chosen))
         found = {
@@ -241,9 +228,7 @@ def certify(
             "rho_divergence": plain,
         }
     else:
-        scaled = min(
-            bounded_loss(float(np.clip(upper, 0, 1)), kl, n, delta=each, eta=value) for value in choices
-        )
+        scaled = min(bounded_loss(float(np.clip(upper, 0, 1)), kl, n, delta=each, eta=value) for value in choices)
         found = {
             "bound": low + (high - low) * scaled,
             "quantity": "expected loss",
@@ -303,14 +288,10 @@ def held_out_divergence(
     )
     p, y = model_of(result.check(fit), model).predictive(fit), checks.sample(test_data, None, "raise")[0]
     if getattr(p, "shape", True):
-        raise Unsupported(
-            "The held-out divergence needs independent observations with one distribution for all."
-        )
+        raise Unsupported("The held-out divergence needs independent observations with one distribution for all.")
     if reference is None:
         if "observed_data" not in fit.children:
-            raise Unsupported(
-                "The fit's data were too large to store, so pass a reference= that was fitted to them."
-            )
+            raise Unsupported("The fit's data were too large to store, so pass a reference= that was fitted to them.")
         x = result.flat_points(fit["observed_data"]).reshape(-1, *p.event_shape)
         if isinstance(model, Simplex):
             x = fit["mean"]["symbol"].values[x]
@@ -322,9 +303,7 @@ def held_out_divergence(
     with np.errstate(invalid="ignore"):
         at_test, at_drawn = (
             np.nan_to_num(
-                p.log_density(v) - reference.log_density(v)
-                if not p.discrete
-                else p.logpmf(v) - reference.logpmf(v)
+                p.log_density(v) - reference.log_density(v) if not p.discrete else p.logpmf(v) - reference.logpmf(v)
             )
             for v in (y, drawn)
         )

@@ -24,20 +24,14 @@ class Checkpoint:
                     f"The checkpoint in {folder} is of a study with another {', '.join(differing)}. Use a new folder."
                 )
         elif any(self.folder.glob("task-*.npy")):
-            raise ValueError(
-                f"The checkpoint in {folder} has results but no settings.json. Use a new folder."
-            )
+            raise ValueError(f"The checkpoint in {folder} has results but no settings.json. Use a new folder.")
         else:
-            (partial := path.with_suffix(".partial")).write_text(
-                json.dumps({**settings, "random_seed": entropy})
-            )
+            (partial := path.with_suffix(".partial")).write_text(json.dumps({**settings, "random_seed": entropy}))
             partial.replace(path)
 
     def load(self) -> dict[int, np.ndarray]:
         """The finished tasks."""
-        return {
-            int(path.stem.removeprefix("task-")): np.load(path) for path in self.folder.glob("task-*.npy")
-        }
+        return {int(path.stem.removeprefix("task-")): np.load(path) for path in self.folder.glob("task-*.npy")}
 
     def save(self, task: int, values: np.ndarray) -> None:
         with (partial := self.folder / f"task-{task}.partial").open("wb") as file:

@@ -89,9 +89,7 @@ def upper_discretisation(family: Callable[..., Any], prior: dict[str, Any], **ed
     checks.count(int(np.prod([9.0 * mass.size for mass in masses])), "boxes × 9^parameters", most=1_000_000)
     largest = 1.0
     for box in product(*(np.linspace(grid[:-1], grid[1:], 9).T for grid in grids.values())):
-        law = as_law(
-            family(**{name: axis.ravel() for name, axis in zip(grids, np.meshgrid(*box), strict=True)})
-        )
+        law = as_law(family(**{name: axis.ravel() for name, axis in zip(grids, np.meshgrid(*box), strict=True)}))
         if law.discrete:
             x = np.arange(law.ppf(1e-13).min(), law.ppf(1 - 1e-13).max() + 1)
             widths = np.ones(x.size)

@@ -105,9 +105,7 @@ class Geometry:
         if estimate.attrs.get("restricted"):
             obstacles.append(RESTRICTED)
         if estimate.attrs.get("guarantee") or (estimator == "mdl" and self.model.sampled):
-            obstacles.append(
-                f"{estimate.method.split(',')[0]} is not a two-part code, so no bound covers it."
-            )
+            obstacles.append(f"{estimate.method.split(',')[0]} is not a two-part code, so no bound covers it.")
         return (
             max((objective.value + self._expected.log_q) / self.n, 0.0),
             objective.mcse / self.n,
@@ -116,9 +114,7 @@ class Geometry:
 
     def log_moment(self, rho: float, power: float) -> float:
         """An upper bound on ln E_π A_ρ^(power × n)."""
-        if not self.listed and (
-            self.truth.law is None or isinstance(self.model, SequenceClass | DensityModel)
-        ):
+        if not self.listed and (self.truth.law is None or isinstance(self.model, SequenceClass | DensityModel)):
             raise Unsupported(
                 "The prior's mean affinity is computed only for lists and for parametric models without covariates."
             )
@@ -140,9 +136,7 @@ class Geometry:
             )
         # The terms lie in [0, 1], so draws that have missed the truth altogether leave at most about 7/N unseen.
         values = np.exp(terms)
-        return float(
-            np.log(min(values.mean() + SAFETY * values.std() / np.sqrt(values.size) + 7 / values.size, 1.0))
-        )
+        return float(np.log(min(values.mean() + SAFETY * values.std() / np.sqrt(values.size) + 7 / values.size, 1.0)))
 
     def entropy(self, s: float) -> float:
         """H(s) for the best cover."""

@@ -38,12 +38,10 @@ def floor(geometry: Geometry, penalty: float) -> float:
 def master_at(geometry: Geometry, r: float, lam: float, rho: float, gamma: float, alpha: float) -> float:
     if gamma < rho or lam * gamma < 1 - 1e-12:
         raise Unsupported("It needs γ ≥ ρ and λγ ≥ 1.")
-    middle = (
-        (gamma - rho) * floor(geometry, max(lam * gamma - 1, 0.0) / (gamma - rho)) if gamma > rho else 0.0
+    middle = (gamma - rho) * floor(geometry, max(lam * gamma - 1, 0.0) / (gamma - rho)) if gamma > rho else 0.0
+    return (gamma * r - middle + (geometry.log_moment(rho, 1 - alpha) / geometry.n if alpha != 1 else 0.0)) / (
+        alpha * rho * (1 - rho)
     )
-    return (
-        gamma * r - middle + (geometry.log_moment(rho, 1 - alpha) / geometry.n if alpha != 1 else 0.0)
-    ) / (alpha * rho * (1 - rho))
 
 
 def master(geometry: Geometry, r: float, lam: float, rho: float) -> float:

@@ -48,9 +48,7 @@ class Study:
     def __call__(self, task: tuple[np.random.SeedSequence, int]) -> np.ndarray:
         """Repeats × n × λ × estimator × FIELDS."""
         rng = np.random.default_rng(task[0])
-        return (
-            self._at_once(task[1], rng) if self.listed else np.array([self._one(rng) for _ in range(task[1])])
-        )
+        return self._at_once(task[1], rng) if self.listed else np.array([self._one(rng) for _ in range(task[1])])
 
     def _one(self, rng: np.random.Generator) -> np.ndarray:
         covariates, law, y = self.truth.sample(int(self.ns[-1]), rng)
@@ -136,15 +134,11 @@ class Study:
                 (x - x.min() + span * np.arange(count)[:, None]).astype(int).ravel(), minlength=count * span
             ).reshape(count, span)
             table = laws.log_density(values[:, None] * 1.0)
-            return np.where(
-                (counts > 0) @ np.isneginf(table), -np.inf, counts @ np.nan_to_num(table, neginf=0.0)
-            )
+            return np.where((counts > 0) @ np.isneginf(table), -np.inf, counts @ np.nan_to_num(table, neginf=0.0))
         if self._basis is not None:
             few, coefficients = self._basis
             # The span was found on typical points, so it is checked where it is most likely to fail.
-            extremes = laws.log_density(
-                laws.batch_axes(np.stack([flat.min(axis=0), flat.max(axis=0), *flat[:6]]), 1)
-            )
+            extremes = laws.log_density(laws.batch_axes(np.stack([flat.min(axis=0), flat.max(axis=0), *flat[:6]]), 1))
             if np.allclose(extremes[:, few] @ coefficients, extremes, rtol=1e-8, atol=1e-8):
                 return np.stack([laws[int(j)].log_density(x).sum(axis=1) for j in few], axis=1) @ coefficients
         return np.array(

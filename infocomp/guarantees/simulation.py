@@ -34,9 +34,7 @@ def _settings(study: Study, repeats: int) -> dict[str, Any]:
         probe = np.r_[model.log_prior.mean(), np.nan_to_num(study.members[2]).mean(axis=0)]
     else:
         problem = (model if covariates is None else model.with_covariates(covariates)).given(y)
-        probe = np.array(
-            [getattr(problem, study.estimators[0])(1.0, Run(1, chains=1)).complexity.objective.value]
-        )
+        probe = np.array([getattr(problem, study.estimators[0])(1.0, Run(1, chains=1)).complexity.objective.value])
     return {
         "model": [model.name, *(f"{value:.7g}" for value in probe)],
         "truth": [f"{value:.7g}" for value in (np.mean(y), np.std(y), np.mean(y[::3]))],
@@ -67,9 +65,7 @@ def _bounds(study: Study) -> np.ndarray:
                     out[i, j, e] = np.fmin.reduce(
                         [
                             value
-                            for value, _ in every_bound(
-                                geometry, r + SAFETY * error, study.lams[j], study.rho
-                            ).values()
+                            for value, _ in every_bound(geometry, r + SAFETY * error, study.lams[j], study.rho).values()
                         ]
                     )
     return out

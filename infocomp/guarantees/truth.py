@@ -35,9 +35,7 @@ class Truth:
         self.function = truth if callable(truth) and not hasattr(truth, "rvs") else None
         self.law = None if self.function else as_law(truth, "truth")
         if self.law is not None and self.law.shape:
-            raise ValueError(
-                "truth must be one distribution. For a regression, pass a function of n and a generator."
-            )
+            raise ValueError("truth must be one distribution. For a regression, pass a function of n and a generator.")
 
     def rows(self, n: int, rng: np.random.Generator) -> tuple[Any, Law]:
         """The covariates, if any, and the law of the response."""
@@ -45,9 +43,7 @@ class Truth:
             return None, self.law
         covariates, law = self.function(n, rng)  # type: ignore[misc]
         if (law := as_law(law, "The truth's response")).shape not in ((), (n,)):
-            raise ValueError(
-                f"The truth must give one distribution for each of {n} rows, but gave shape {law.shape}."
-            )
+            raise ValueError(f"The truth must give one distribution for each of {n} rows, but gave shape {law.shape}.")
         return covariates, law
 
     def sample(self, n: int, rng: np.random.Generator) -> tuple[Any, Law, np.ndarray]:
@@ -154,8 +150,7 @@ def expected(model: Model, truth: Truth, n: int, rng: np.random.Generator) -> Ex
     log_q = n * times(weights, law.log_density(x)).sum(axis=0).mean()
     if covariates is not None:
         x, weights = (
-            np.broadcast_to(v.reshape(len(v), -1), (len(v), DESIGN_ROWS)).ravel()
-            for v in (x, weights / DESIGN_ROWS)
+            np.broadcast_to(v.reshape(len(v), -1), (len(v), DESIGN_ROWS)).ravel() for v in (x, weights / DESIGN_ROWS)
         )
         covariates = rows_of(covariates, np.arange(x.size) % DESIGN_ROWS)
     if model.sampled:

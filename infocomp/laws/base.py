@@ -42,9 +42,7 @@ class Law:
         """The least x whose `cdf` reaches q."""
         q = checks.floats(q, "q")
         # Floats are ordered as their bits are, so 64 bisections find any of them exactly.
-        low = np.full(
-            np.broadcast_shapes(q.shape, self.shape), -np.float64(np.finfo(float).max).view(np.int64)
-        )
+        low = np.full(np.broadcast_shapes(q.shape, self.shape), -np.float64(np.finfo(float).max).view(np.int64))
         high = -low
 
         def value(bits: np.ndarray) -> np.ndarray:
@@ -63,9 +61,7 @@ class Law:
         """Points that show a quadrature where the batch has its mass, jumps and kinks."""
         members = int(np.prod(self.shape))
         most = 2000 if fine else 32
-        law = (
-            self if members <= most else self[np.unravel_index(np.arange(most) * members // most, self.shape)]
-        )
+        law = self if members <= most else self[np.unravel_index(np.arange(most) * members // most, self.shape)]
         tails = _TAILS[fine] if not self.discrete else np.empty(0)
         levels = np.r_[tails, [0.5] if self.discrete else [0.2, 0.5, 0.8], 1 - tails]
         with np.errstate(all="ignore"):
@@ -85,9 +81,7 @@ class Law:
 
     def _named(self, discrete: bool, log: bool) -> Callable[[Any], np.ndarray]:
         if discrete != self.discrete:
-            raise AttributeError(
-                f"This distribution has {'pmf and logpmf' if self.discrete else 'pdf and logpdf'}."
-            )
+            raise AttributeError(f"This distribution has {'pmf and logpmf' if self.discrete else 'pdf and logpdf'}.")
 
         def method(x: Any) -> np.ndarray:
             values = self.log_density(checks.floats(x, "x"))
@@ -147,9 +141,7 @@ class Selected(Law):
         turn = np.empty_like(index)
         turn[order] = np.arange(index.size) - np.searchsorted(index[order], index[order])
         pool = self.whole.draw((turn.max(initial=0) + 1,), rng)
-        return pool.reshape(len(pool), -1, *self.event_shape)[turn, index].reshape(
-            size + self.shape + self.event_shape
-        )
+        return pool.reshape(len(pool), -1, *self.event_shape)[turn, index].reshape(size + self.shape + self.event_shape)
 
     def __getitem__(self, index: Any) -> Law:
         return Selected(self.whole, self.index[index])
@@ -190,9 +182,7 @@ class Stack(Law):
         return ends[..., 0], ends[..., 1]
 
     def landmarks(self, fine: bool) -> np.ndarray:
-        return np.concatenate(
-            [self.laws[k].landmarks(fine) for k in np.unique(self.index)[: 2000 if fine else 32]]
-        )
+        return np.concatenate([self.laws[k].landmarks(fine) for k in np.unique(self.index)[: 2000 if fine else 32]])
 
     def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         index = np.broadcast_to(self.index, size + self.shape)

@@ -52,9 +52,7 @@ class Coordinate:
             if self.kind == STUDENT:
                 return self.centre + self.scale * _WIDTH * np.tan(np.arcsin(2 * t - 1))
             if self.kind == UNIT:
-                t = np.where(
-                    np.abs(t - 0.5) < 0.5, _REACH * np.tan(_ANGLE * (t - 0.5)), np.copysign(np.inf, t - 0.5)
-                )
+                t = np.where(np.abs(t - 0.5) < 0.5, _REACH * np.tan(_ANGLE * (t - 0.5)), np.copysign(np.inf, t - 0.5))
             return self.centre + self.scale * (t if self.kind == LINEAR else np.sinh(t))
 
     def log_slope(self, x: np.ndarray) -> np.ndarray:
@@ -66,9 +64,7 @@ class Coordinate:
         if self.kind == STUDENT:
             return -3 * np.log(np.hypot(1, z / _WIDTH)) - np.log(2 * _WIDTH * self.scale)
         slope = -np.log(np.hypot(1, z)) - np.log(self.scale)
-        return (
-            slope if self.kind == ASINH else slope - np.log(_ANGLE * (_REACH + np.arcsinh(z) ** 2 / _REACH))
-        )
+        return slope if self.kind == ASINH else slope - np.log(_ANGLE * (_REACH + np.arcsinh(z) ** 2 / _REACH))
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"afn", "contract", "arcp"})
@@ -157,9 +153,7 @@ class Boxes(Law):
         """The pieces on each coordinate, with the factor that normalises each."""
         pieces = self.pieces
         height = (
-            pieces.mass
-            * np.exp(-log_normaliser(pieces.theta).sum(axis=1))
-            / (pieces.right - pieces.left).prod(axis=1)
+            pieces.mass * np.exp(-log_normaliser(pieces.theta).sum(axis=1)) / (pieces.right - pieces.left).prod(axis=1)
         )
         masks = ((pieces.coordinates[c], pieces.coordinate == c) for c in np.unique(pieces.coordinate))
         return [(axes, pieces[mask], height[mask]) for axes, mask in masks]
@@ -172,9 +166,7 @@ class Boxes(Law):
             t = np.array([axis.forward(column) for axis, column in zip(axes, x.T, strict=True)])
             if len(self._parts) == 1 or axes[0].kind != UNIT:
                 # A stated support includes its upper end.
-                t = np.where(
-                    (t == pieces.right.max(axis=0)[:, None]) & self._closed, np.nextafter(t, -np.inf), t
-                )
+                t = np.where((t == pieces.right.max(axis=0)[:, None]) & self._closed, np.nextafter(t, -np.inf), t)
             out = np.zeros((count, len(x) + cumulative))
             if cumulative:
                 np.add.at(out, (pieces.owner, np.searchsorted(t[0], pieces.right[:, 0])), pieces.mass)
@@ -188,9 +180,7 @@ class Boxes(Law):
                 total = (
                     out
                     if total is None
-                    else np.logaddexp(
-                        total, out, out=np.maximum(total, out), where=(total > -np.inf) & (out > -np.inf)
-                    )
+                    else np.logaddexp(total, out, out=np.maximum(total, out), where=(total > -np.inf) & (out > -np.inf))
                 )
         assert total is not None
         values = np.empty(total.shape[::-1])
@@ -216,16 +206,10 @@ class Boxes(Law):
         return self._evaluate(np.asarray(x, dtype=float), False)
 
     def cdf(self, x: Any) -> np.ndarray:
-        return (
-            super().cdf(x)
-            if self.event_shape
-            else np.minimum(self._evaluate(checks.floats(x, "x"), True), 1.0)[()]
-        )
+        return super().cdf(x) if self.event_shape else np.minimum(self._evaluate(checks.floats(x, "x"), True), 1.0)[()]
 
     def landmarks(self, fine: bool) -> np.ndarray:
-        edges = [
-            axes[0].backward(np.unique(np.r_[pieces.left, pieces.right])) for axes, pieces, _ in self._parts
-        ]
+        edges = [axes[0].backward(np.unique(np.r_[pieces.left, pieces.right])) for axes, pieces, _ in self._parts]
         return np.concatenate(edges)
 
     def support(self) -> tuple[Any, Any]:
@@ -251,9 +235,7 @@ class Boxes(Law):
             s[waiting] = rng.uniform(-1, 1, waiting.size)
             value = np.polynomial.legendre.legval(s[waiting], theta[index[waiting]].T, tensor=False)
             waiting = waiting[value < ceiling[index[waiting]] - rng.exponential(size=waiting.size)]
-        x = (pieces.left.ravel()[index] + (s + 1) / 2 * (pieces.right - pieces.left).ravel()[index]).reshape(
-            -1, d
-        )
+        x = (pieces.left.ravel()[index] + (s + 1) / 2 * (pieces.right - pieces.left).ravel()[index]).reshape(-1, d)
         scales = pieces.coordinate[index[::d] // d]
         for c in np.unique(scales):
             x[scales == c] = np.stack(
@@ -270,6 +252,4 @@ class Boxes(Law):
         bounds = np.searchsorted(self.pieces.owner[order], np.arange(self.shape[0] + 1))
         rows = [order[bounds[i] : bounds[i + 1]] for i in chosen.ravel()]
         owner = np.repeat(np.arange(len(rows)), [len(r) for r in rows])
-        return Boxes(
-            replace(self.pieces[np.concatenate(rows)], owner=owner), len(rows) if chosen.ndim else None
-        )
+        return Boxes(replace(self.pieces[np.concatenate(rows)], owner=owner), len(rows) if chosen.ndim else None)

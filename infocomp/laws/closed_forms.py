@@ -33,10 +33,7 @@ def log_form(divergence: np.ndarray, log_affinity: np.ndarray, rho: float) -> np
     if not rho:
         return divergence
     scale = rho * (1 - rho)
-    return (
-        np.where(scale * divergence < 0.5, -np.log1p(-np.minimum(scale * divergence, 0.5)), -log_affinity)
-        / scale
-    )
+    return np.where(scale * divergence < 0.5, -np.log1p(-np.minimum(scale * divergence, 0.5)), -log_affinity) / scale
 
 
 def tables(log_q: np.ndarray, log_p: np.ndarray, rho: float) -> np.ndarray:
@@ -63,13 +60,7 @@ def _gamma_kl(a: Any, rate: Any, b: Any, other: Any) -> np.ndarray:
 
 
 def _beta_kl(a: Any, b: Any, c: Any, d: Any) -> np.ndarray:
-    return (
-        betaln(c, d)
-        - betaln(a, b)
-        + (a - c) * digamma(a)
-        + (b - d) * digamma(b)
-        + (c - a + d - b) * digamma(a + b)
-    )
+    return betaln(c, d) - betaln(a, b) + (a - c) * digamma(a) + (b - d) * digamma(b) + (c - a + d - b) * digamma(a + b)
 
 
 def _coin(parameters: Parameters) -> np.ndarray:
@@ -77,9 +68,7 @@ def _coin(parameters: Parameters) -> np.ndarray:
 
 
 def _gamma(q: Parameters, p: Parameters, rho: float) -> np.ndarray:
-    return _exponential_family(
-        _gamma_kl, (q.get("a", 1.0), 1 / q["scale"]), (p.get("a", 1.0), 1 / p["scale"]), rho
-    )
+    return _exponential_family(_gamma_kl, (q.get("a", 1.0), 1 / q["scale"]), (p.get("a", 1.0), 1 / p["scale"]), rho)
 
 
 # Each family's formula, and the parameters that must be equal for it to hold.
@@ -103,9 +92,7 @@ def closed_form(q: Law, p: Law, rho: float) -> np.ndarray | None:
     if isinstance(q, Family) and isinstance(p, Family) and q.name == p.name and q.name in _FORMULAS:
         formula, shared = _FORMULAS[q.name]
         if all((q.parameters[name] == p.parameters[name]).all() for name in shared):
-            return np.broadcast_to(
-                formula(q.parameters, p.parameters, rho), np.broadcast_shapes(q.shape, p.shape)
-            )
+            return np.broadcast_to(formula(q.parameters, p.parameters, rho), np.broadcast_shapes(q.shape, p.shape))
     if isinstance(q, Table) and isinstance(p, Table) and q.log_masses.shape[-1] == p.log_masses.shape[-1]:
         return tables(q.log_masses, p.log_masses, rho)
     if (

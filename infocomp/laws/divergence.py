@@ -56,9 +56,7 @@ def _with_tails(parts: np.ndarray, rho: float) -> np.ndarray:
     total = parts.sum(axis=0)
     if not rho and len(parts) > 4:
         for last, before in ((parts[0], parts[1]), (parts[-1], parts[-2])):
-            decay = np.divide(
-                last, before, out=np.zeros_like(last), where=(before > 0) & (last > 1e-14 * total)
-            )
+            decay = np.divide(last, before, out=np.zeros_like(last), where=(before > 0) & (last > 1e-14 * total))
             total = np.where(np.isfinite(total) & (decay < 0.99), total + last * decay / (1 - decay), np.inf)
     return total
 
@@ -97,21 +95,15 @@ def _quadrature(q: Law, p: Law, rho: float, fine: bool) -> tuple[np.ndarray, np.
                 spread = top - np.where(np.isfinite(affinity), affinity, top[:, None]).min(axis=1)
                 shape = np.exp(affinity - top[:, None]) / _WEIGHTS[:, None]
                 unresolved = np.abs(_ROUGHNESS @ shape).sum(axis=1) * np.exp(top - best) > 1e-6
-                rough[rows] |= (
-                    (best < -0.5) & (unresolved | ((spread > 30) & (top + spread / 4 > best)))
-                ).any(axis=1)
+                rough[rows] |= ((best < -0.5) & (unresolved | ((spread > 30) & (top + spread / 4 > best)))).any(axis=1)
             rough[rows] &= (
-                (depth < (59 if fine else 11))
-                & (used < MAX_PANELS)
-                & (half[:, 0] > 4 * np.spacing(np.abs(left[rows])))
+                (depth < (59 if fine else 11)) & (used < MAX_PANELS) & (half[:, 0] > 4 * np.spacing(np.abs(left[rows])))
             )
             done = ~rough[rows]
             np.add.at(parts, home[rows][done], sums[0, done])
             masses += sums[1:, done].sum(axis=1)
             error += misfit[0, done].sum(axis=0)
-            log_affinity = np.logaddexp(
-                log_affinity, logsumexp(np.where(done[:, None], local, -np.inf), axis=0)
-            )
+            log_affinity = np.logaddexp(log_affinity, logsumexp(np.where(done[:, None], local, -np.inf), axis=0))
         used += 2 * rough.sum()
         if not rough.any():
             break
@@ -119,9 +111,7 @@ def _quadrature(q: Law, p: Law, rho: float, fine: bool) -> tuple[np.ndarray, np.
         left, right, home = np.r_[left[rough], middle], np.r_[middle, right[rough]], np.tile(home[rough], 2)
     # Mass that the grid has missed lies far out or in a sliver, where the other law has next to none.
     missed = np.where((1 - masses > 1e-12) & (1 - masses < 1e-2), 1 - masses, 0.0)
-    total = (
-        _with_tails(parts, rho) + missed[1] / (1 - rho) + (missed[0] if rho >= 0.1 else 0.0) / max(rho, 0.1)
-    )
+    total = _with_tails(parts, rho) + missed[1] / (1 - rho) + (missed[0] if rho >= 0.1 else 0.0) / max(rho, 0.1)
     return log_form(total, log_affinity, rho), error + 2 * np.abs(1 - masses).sum(axis=0)
 
 
@@ -152,9 +142,7 @@ def _sum(q: Law, p: Law, rho: float, fine: bool) -> tuple[np.ndarray, np.ndarray
             sums = (values * weights[rows, None]).sum(axis=1)
             parts[i] += sums[0]
             masses += sums[1:]
-            log_affinity = np.logaddexp(
-                log_affinity, logsumexp(affinity + np.log(weights[rows])[:, None], axis=0)
-            )
+            log_affinity = np.logaddexp(log_affinity, logsumexp(affinity + np.log(weights[rows])[:, None], axis=0))
     total = _with_tails(parts, rho) if max(map(len, sides)) == len(steps) else parts.sum(axis=0)
     return log_form(total, log_affinity, rho), 2 * np.abs(1 - masses).sum(axis=0)
 
@@ -179,14 +167,10 @@ def _monte_carlo(q: Law, p: Law, rho: float, rng: np.random.Generator) -> Diverg
     # p/q − 1 has mean zero if p has no mass outside q. Where the draws bear that out, adding it cuts the noise.
     inside = abs(np.mean(excess)) < 4 * np.mean(plain_error + tight_error) / np.sqrt(np.prod(q.shape))
     value, error = (
-        (tight, tight_error)
-        if inside and np.mean(tight_error) < np.mean(plain_error)
-        else (plain, plain_error)
+        (tight, tight_error) if inside and np.mean(tight_error) < np.mean(plain_error) else (plain, plain_error)
     )
     value = np.maximum(value, 0.0)
-    return Divergence(
-        log_form(value, log(np.maximum(1 - rho * (1 - rho) * value, 0)), rho), error, "Monte Carlo", rho
-    )
+    return Divergence(log_form(value, log(np.maximum(1 - rho * (1 - rho) * value, 0)), rho), error, "Monte Carlo", rho)
 
 
 def _row(law: Law, row: tuple[int, ...], leading: int) -> Law:
@@ -212,9 +196,7 @@ def divergence(q: Law, p: Law, rho: float, rng: np.random.Generator, *, fine: bo
             return _monte_carlo(q, p, rho, rng)
 
         def integrate(one: Law, many: Law, fine: bool) -> np.ndarray:
-            return np.array(
-                (_sum if q.discrete else _quadrature)(*((many, one) if flip else (one, many)), small, fine)
-            )
+            return np.array((_sum if q.discrete else _quadrature)(*((many, one) if flip else (one, many)), small, fine))
 
         # Each row of q shares one grid with all the members of p along p's extra leading axis, if it has one.
         extra = min(len(shape) - len(q.shape), 1)

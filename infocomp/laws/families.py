@@ -18,9 +18,7 @@ class Family(Law):
     def __init__(self, generator: Any, **parameters: Any) -> None:
         self.generator, self.discrete = generator, isinstance(generator, stats.rv_discrete)
         defaults = {"loc": 0.0} if self.discrete else {"loc": 0.0, "scale": 1.0}
-        self.parameters = {
-            name: np.asarray(value, dtype=float) for name, value in (defaults | parameters).items()
-        }
+        self.parameters = {name: np.asarray(value, dtype=float) for name, value in (defaults | parameters).items()}
         self.shape = np.broadcast_shapes(*(value.shape for value in self.parameters.values()))
         # The name is trusted only for SciPy's own families.
         self.name = generator.name if type(getattr(stats, generator.name, None)) is type(generator) else ""
@@ -50,10 +48,7 @@ class Family(Law):
         return self.generator.support(**self.parameters)
 
     def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        whole = {
-            k: v.astype(int) if self.discrete and (v % 1 == 0).all() else v
-            for k, v in self.parameters.items()
-        }
+        whole = {k: v.astype(int) if self.discrete and (v % 1 == 0).all() else v for k, v in self.parameters.items()}
         return np.asarray(self.generator.rvs(size=size + self.shape, random_state=rng, **whole))
 
     def __getitem__(self, index: Any) -> "Family":
@@ -73,19 +68,13 @@ class Table(Law):
     def of(cls, masses: Any) -> "Table":
         """From a user's probabilities."""
         masses = checks.finite(masses, "A probability vector")
-        if (
-            not masses.ndim
-            or (masses < 0).any()
-            or not np.allclose(masses.sum(axis=-1), 1, rtol=0, atol=1e-6)
-        ):
+        if not masses.ndim or (masses < 0).any() or not np.allclose(masses.sum(axis=-1), 1, rtol=0, atol=1e-6):
             raise ValueError("A probability vector must be non-negative and sum to 1.")
         return cls(log(masses / masses.sum(axis=-1, keepdims=True)))
 
     def _look_up(self, table: np.ndarray, symbol: np.ndarray) -> np.ndarray:
         rows = np.arange(int(np.prod(self.shape))).reshape(self.shape)
-        return table.reshape(-1, table.shape[-1])[
-            rows, np.nan_to_num(symbol).clip(0, table.shape[-1] - 1).astype(int)
-        ]
+        return table.reshape(-1, table.shape[-1])[rows, np.nan_to_num(symbol).clip(0, table.shape[-1] - 1).astype(int)]
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         valid = (x >= 0) & (x < self.log_masses.shape[-1]) & (x == np.floor(x))
@@ -129,9 +118,7 @@ class Wrapped(Law):
         function = self.source.logpmf if self.discrete else self.source.logpdf
         if not self.event_shape:
             return np.asarray(function(x))
-        return np.reshape(
-            function(x.reshape(-1, *self.event_shape)), x.shape[: x.ndim - len(self.event_shape)]
-        )
+        return np.reshape(function(x.reshape(-1, *self.event_shape)), x.shape[: x.ndim - len(self.event_shape)])
 
     def cdf(self, x: Any) -> np.ndarray:
         if not hasattr(self.source, "cdf"):
@@ -165,9 +152,7 @@ def as_law(value: Any, name: str = "A distribution") -> Law:
         law = Family.of(value)
     elif isinstance(value, generators):
         if value.shapes:
-            raise TypeError(
-                f"{name} needs its parameters: write stats.{value.name}(...), not stats.{value.name}."
-            )
+            raise TypeError(f"{name} needs its parameters: write stats.{value.name}(...), not stats.{value.name}.")
         law = Family(value)
     elif isinstance(value, stats.Normal):
         law = Family(stats.norm, loc=value.mu, scale=value.sigma)
@@ -192,19 +177,13 @@ def stack(laws: Sequence[Law]) -> Law:
     """Single laws as one batch, vectorised if they are of one family."""
     first = laws[0]
     if any(law.shape for law in laws):
-        raise ValueError(
-            "Each member of a list must be a single distribution. Pass one with array parameters alone."
-        )
+        raise ValueError("Each member of a list must be a single distribution. Pass one with array parameters alone.")
     if any((law.discrete, law.event_shape) != (first.discrete, first.event_shape) for law in laws):
         raise ValueError("The members must all be densities or all be masses, on the same space.")
-    families = [
-        law for law in laws if isinstance(law, Family) and law.name and law.name == getattr(first, "name", "")
-    ]
+    families = [law for law in laws if isinstance(law, Family) and law.name and law.name == getattr(first, "name", "")]
     if len(families) == len(laws):
         names = families[0].parameters
-        return Family(
-            families[0].generator, **{name: [law.parameters[name] for law in families] for name in names}
-        )
+        return Family(families[0].generator, **{name: [law.parameters[name] for law in families] for name in names})
     tables = [law.log_masses for law in laws if isinstance(law, Table)]
     if len(tables) == len(laws) and len({table.size for table in tables}) == 1:
         return Table(np.array(tables))

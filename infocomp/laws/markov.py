@@ -93,22 +93,14 @@ def _sequence_divergence(
                 np.where((i >= p_start)[:, None, None], p, 1 / k),
             )
             step = np.broadcast_to(ours ** (1 - rho) * theirs**rho, p.shape)
-            rows = (
-                tables(log(theirs), log(ours), 1 - rho) if rho > 0.5 else tables(log(ours), log(theirs), rho)
-            )
+            rows = tables(log(theirs), log(ours), 1 - rho) if rho > 0.5 else tables(log(ours), log(theirs), rho)
         if 0 < rho < 1:
             gain = -np.log1p(np.maximum((state * np.expm1(-rho * (1 - rho) * rows)).sum(axis=1), -1)) / (
                 rho * (1 - rho)
             )
         else:
             gain = times(state, rows).sum(axis=1)
-        moved = (
-            (state[..., None] * step)
-            .reshape(len(p), -1, k, k)
-            .sum(axis=2)
-            .swapaxes(1, 2)
-            .reshape(state.shape)
-        )
+        moved = (state[..., None] * step).reshape(len(p), -1, k, k).sum(axis=2).swapaxes(1, 2).reshape(state.shape)
         moved /= moved.sum(axis=1, keepdims=True) + 1e-300
         if i > max(q_start, p_start.max()) and np.abs(moved - state).max() < 1e-14:
             return total + gain * (length - i)

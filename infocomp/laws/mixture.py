@@ -39,15 +39,12 @@ class Mixture(Law):
         )
         log_weights = self.log_weights.reshape(-1, *[1] * len(self.shape))
         parts = [
-            reduce(flat[rows], log_weights)
-            for rows in blocks(len(flat), int(np.prod(self.members.shape)), 1 << 18)
+            reduce(flat[rows], log_weights) for rows in blocks(len(flat), int(np.prod(self.members.shape)), 1 << 18)
         ]
         return np.concatenate(parts).reshape(shape) if parts else np.empty(shape)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
-        return self._average(
-            x, lambda part, weights: logsumexp(self.members.log_density(part) + weights, axis=1)
-        )
+        return self._average(x, lambda part, weights: logsumexp(self.members.log_density(part) + weights, axis=1))
 
     def cdf(self, x: Any) -> np.ndarray:
         total = self._average(
@@ -100,9 +97,7 @@ class Blend(Law):
         )
 
     def cdf(self, x: Any) -> np.ndarray:
-        return np.minimum(
-            sum(np.exp(w) * law.cdf(x) for w, law in zip(self.log_weights, self.laws, strict=True)), 1.0
-        )
+        return np.minimum(sum(np.exp(w) * law.cdf(x) for w, law in zip(self.log_weights, self.laws, strict=True)), 1.0)
 
     def support(self) -> tuple[Any, Any]:
         ends = np.array([[np.broadcast_to(end, self.shape) for end in law.support()] for law in self.laws])
@@ -116,9 +111,7 @@ class Blend(Law):
         out = np.empty((which.size, *self.shape, *self.event_shape), dtype=int if self.discrete else float)
         for k in np.unique(which):
             law = self.laws[k]
-            out[which == k] = law.draw(
-                (int((which == k).sum()), *self.shape[: len(self.shape) - len(law.shape)]), rng
-            )
+            out[which == k] = law.draw((int((which == k).sum()), *self.shape[: len(self.shape) - len(law.shape)]), rng)
         return out.reshape(size + out.shape[1:])
 
     def __getitem__(self, index: Any) -> "Blend":

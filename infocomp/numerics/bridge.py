@@ -45,9 +45,7 @@ class Bridge:
                 f"Pareto k {self.pareto_k:.2f}, error of ln Z {self.mcse:.2g})."
             ]
         if self.halves_apart > max(8 * self.mcse, 0.03):
-            return [
-                f"The two halves of the draws give values of ln Z that are {self.halves_apart:.2g} nats apart."
-            ]
+            return [f"The two halves of the draws give values of ln Z that are {self.halves_apart:.2g} nats apart."]
         return []
 
 
@@ -74,9 +72,7 @@ def solve(at_target: np.ndarray, at_proposal: np.ndarray, chains: int, proposal_
     ours, theirs = terms(log_z)
     if not (ours.mean() > 1e-100 and theirs.mean() > 1e-100):
         return Bridge(log_z, np.inf, 0.0)
-    variance = sum(
-        t.var() / t.mean() ** 2 / size(t, c) for t, c in ((ours, chains), (theirs, proposal_chains))
-    )
+    variance = sum(t.var() / t.mean() ** 2 / size(t, c) for t, c in ((ours, chains), (theirs, proposal_chains)))
     overlap = float(ours.mean() + theirs.mean())
     # Rare draws may be missing from a sample altogether, which its variance cannot show.
     floor = min(1.0, float(np.std(np.clip(at_target - log_z, -1, 1)))) / at_proposal.size
@@ -140,9 +136,7 @@ def _gaussian_fits(n: int, d: int) -> list[Callable[[np.ndarray, np.ndarray | No
     return fits + [partial(Gaussian.fit, dense=False)] * (n < 20 * d)
 
 
-def _search(
-    x: np.ndarray, score: np.ndarray | None, check: np.ndarray, value: np.ndarray
-) -> tuple[Proposal, Recipe]:
+def _search(x: np.ndarray, score: np.ndarray | None, check: np.ndarray, value: np.ndarray) -> tuple[Proposal, Recipe]:
     """Add warps for as long as they help on the draws `check`, whose log density is `value`."""
     fits = _gaussian_fits(*x.shape)
     options = [Proposal(fit(x, score)) for fit in fits]

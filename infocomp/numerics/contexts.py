@@ -88,13 +88,9 @@ def distinct(packed: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray
         return packed, np.empty(0)
     starts = np.flatnonzero(np.r_[True, (packed[:, 1:] != packed[:, :-1]).any(axis=0)])
     totals = (
-        np.diff(starts, append=packed.shape[1]).astype(float)
-        if weights is None
-        else np.add.reduceat(weights, starts)
+        np.diff(starts, append=packed.shape[1]).astype(float) if weights is None else np.add.reduceat(weights, starts)
     )
-    return (
-        (packed[:, starts], totals) if totals.all() else (packed[:, starts[totals > 0]], totals[totals > 0])
-    )
+    return (packed[:, starts], totals) if totals.all() else (packed[:, starts[totals > 0]], totals[totals > 0])
 
 
 @numba.njit(cache=True, nogil=True)

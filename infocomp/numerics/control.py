@@ -30,9 +30,7 @@ def _terms(x: np.ndarray, score: np.ndarray, slope: np.ndarray, train: np.ndarra
     return np.stack(columns, axis=1)
 
 
-def control(
-    x: np.ndarray, values: np.ndarray, slope: np.ndarray, score: np.ndarray, chains: int
-) -> np.ndarray:
+def control(x: np.ndarray, values: np.ndarray, slope: np.ndarray, score: np.ndarray, chains: int) -> np.ndarray:
     """A series of mean zero to subtract from `values`, whose gradient is `slope`; zeros if none helps."""
     fitted = np.zeros(len(values))
     parts = halves(len(values), chains)
@@ -44,9 +42,7 @@ def control(
             terms /= terms[train].std(axis=0) + 1e-300
             centred = terms[train] - terms[train].mean(axis=0)
             gram = centred.T @ centred + 1e-9 * len(train) * np.eye(terms.shape[1])
-            fitted[test] = terms[test] @ np.linalg.solve(
-                gram, centred.T @ (values[train] - values[train].mean())
-            )
+            fitted[test] = terms[test] @ np.linalg.solve(gram, centred.T @ (values[train] - values[train].mean()))
     # A mean far from zero shows that the identity does not hold for this density.
     helps = mcse(values - fitted, chains) < 0.8 * mcse(values, chains)
     return fitted if helps and abs(fitted.mean()) < 4.5 * mcse(fitted, chains) else np.zeros(len(values))

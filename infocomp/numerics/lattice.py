@@ -88,10 +88,7 @@ class LatticePosterior:
         for factor in self._factors:
             self._before.append(self._before[-1].plus(factor, m))
         self.log_mean = float(
-            np.log(self._before[-1].at(np.array(m)))
-            + repeats @ totals
-            + np.sinh(t)
-            - log_size(powers.size, m)
+            np.log(self._before[-1].at(np.array(m))) + repeats @ totals + np.sinh(t) - log_size(powers.size, m)
         )
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
@@ -100,9 +97,7 @@ class LatticePosterior:
         for factor, before in zip(self._factors[::-1], self._before[-2::-1], strict=True):
             mass = factor.values * before.plus(after, self.m).at(self.m - factor.index)
             rows.append(
-                np.array([factor.index / self.m, np.log(np.maximum(factor.index, 1) / self.m)])
-                @ mass
-                / mass.sum()
+                np.array([factor.index / self.m, np.log(np.maximum(factor.index, 1) / self.m)]) @ mass / mass.sum()
             )
             after = after.plus(factor, self.m)
         return tuple(np.array(rows[::-1]).T)  # type: ignore[return-value]

@@ -34,9 +34,7 @@ class Ladder:
     @cached_property
     def _sizes(self) -> np.ndarray:
         """Each rung's effective number of draws, judged on ranks since every estimate is bounded in them."""
-        return np.array(
-            [min(ess(row.argsort().argsort() * 1.0, self.chains), row.size) for row in self.log_lik]
-        )
+        return np.array([min(ess(row.argsort().argsort() * 1.0, self.chains), row.size) for row in self.log_lik])
 
     def log_weights(self, beta: float) -> np.ndarray:
         """Weights of all draws for the posterior at `beta`; they sum to Z."""

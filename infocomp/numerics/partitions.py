@@ -90,9 +90,7 @@ class Scores:
             low, high = ranges.pop()
             (few, a), (many, b) = ((len(found[tilt][0]) - 1, found[tilt][1]) for tilt in (low, high))
             between = np.arange(few + 1, many)
-            ceiling = (
-                np.minimum(a - low * (between - few), b + high * (many - between)) + self.by_count[between]
-            )
+            ceiling = np.minimum(a - low * (between - few), b + high * (many - between)) + self.by_count[between]
             if (
                 between.size
                 and ceiling.max() > max(map(score, found)) + 1e-9

@@ -37,10 +37,7 @@ def flat_score(n: float, width: float, concentration: float) -> float:
     log_gamma = (
         lgamma(a)
         if a < 30
-        else (a - 0.5) * np.log(a)
-        - a
-        + 0.9189385332046727
-        + (1 / 12 - (1 / 360 - 1 / (1260 * a * a)) / (a * a)) / a
+        else (a - 0.5) * np.log(a) - a + 0.9189385332046727 + (1 / 12 - (1 / 360 - 1 / (1260 * a * a)) / (a * a)) / a
     )
     return log_gamma - n * np.log(width)
 
@@ -62,9 +59,7 @@ def flat_scores(
         first[j] = lowest
         for i in range(lowest, j):
             piece[j, i] = (
-                flat_score(cumulative[j] - cumulative[i], edges[j] - edges[i], concentration)
-                - constant
-                + cut[j]
+                flat_score(cumulative[j] - cumulative[i], edges[j] - edges[i], concentration) - constant + cut[j]
             )
             best[j] = max(best[j], best[i] + piece[j, i] + tilt)
         while (
@@ -119,10 +114,6 @@ def shaped_scores(
                 top[i] = max(top[i], best[i] + piece[j, i, p] + tilt)
             best[j] = max(best[j], top[i])
         # A long piece that starts before the data can still win once it has taken in a whole peak.
-        while (
-            lowest < j - 1
-            and best[j] > start[j]
-            and not top[lowest] > best[j] + cut[j] + min(tilt, 0) - 2 * MARGIN
-        ):
+        while lowest < j - 1 and best[j] > start[j] and not top[lowest] > best[j] + cut[j] + min(tilt, 0) - 2 * MARGIN:
             lowest += 1
     return piece, first, sums

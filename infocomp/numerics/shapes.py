@@ -17,9 +17,7 @@ BASIS = np.ascontiguousarray(legendre.legvander(NODES, MAX_DEGREE)[:, 1:].T)
 # Turns the power sums of s = (1 − t)/2, the relative distance from the right edge, into sums of P(t).
 FROM_POWERS = np.array(
     [
-        np.pad(
-            legendre.Legendre.basis(p, [1, 0]).convert(kind=polynomial.Polynomial).coef, (0, MAX_DEGREE - p)
-        )
+        np.pad(legendre.Legendre.basis(p, [1, 0]).convert(kind=polynomial.Polynomial).coef, (0, MAX_DEGREE - p))
         for p in range(1, MAX_DEGREE + 1)
     ]
 )

@@ -18,9 +18,7 @@ _LEVELS = np.r_[0.005, 0.015, np.linspace(0.03, 0.97, 21), 0.985, 0.995]
 @cache
 def _shapes() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Quantiles of the sinh-arcsinh family on a grid of skews and tail weights. The first is the normal."""
-    skew, tail = (
-        a.ravel() for a in np.meshgrid(np.sinh(np.linspace(-1.2, 1.2, 41)), 2 ** np.linspace(-2.5, 1, 29))
-    )
+    skew, tail = (a.ravel() for a in np.meshgrid(np.sinh(np.linspace(-1.2, 1.2, 41)), 2 ** np.linspace(-2.5, 1, 29)))
     skew, tail = np.r_[0.0, skew], np.r_[1.0, tail]
     return skew, tail, np.sinh((np.arcsinh(ndtri(_LEVELS)) + skew[:, None]) / tail[:, None])
 
@@ -109,9 +107,7 @@ class Funnel:
             growth = growth + np.clip(step / 2, -1, 1)
         # Slopes that differ from the common one by no more than noise are pulled onto it.
         common = np.median(growth)
-        growth = common + (growth - common) * np.clip(
-            1 - 1.5 / (len(x) * (growth - common) ** 2 + 1e-300), 0, 1
-        )
+        growth = common + (growth - common) * np.clip(1 - 1.5 / (len(x) * (growth - common) ** 2 + 1e-300), 0, 1)
         growth[axis], trend[:, axis] = 0.0, 0.0
         return cls(axis, x[:, axis].mean(), x[:, axis].std() + 1e-300, trend, growth)
 

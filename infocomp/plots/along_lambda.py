@@ -86,9 +86,7 @@ def plot_complexity(path: Any, *, backend: str | None = None, figure_kwargs: Any
         canvas.panel(i, NAMES[name], "λ", "nats" if i == 0 else None)
         for j, table in enumerate(tables.values()):
             value, error = table[name].values, 2 * table[f"{name}_mcse"].values
-            canvas.curve(
-                name, np.log(table["lam"].values), value, value - error, value + error, canvas.colour(j)
-            )
+            canvas.curve(name, np.log(table["lam"].values), value, value - error, value + error, canvas.colour(j))
         canvas.log_axis("x", np.concatenate([table["lam"].values for table in tables.values()]))
     return canvas.done()
 
@@ -107,10 +105,7 @@ def plot_frontier(
     """
     table, others = result.check(path, path=True)["complexity"], {} if mdl is None else _by_name(mdl, "MDL")
     result.refuse_unlike(
-        {
-            name: result.record_of(result.check(fit, path=None))
-            for name, fit in {"path": path, **others}.items()
-        }
+        {name: result.record_of(result.check(fit, path=None)) for name, fit in {"path": path, **others}.items()}
     )
     canvas = Canvas(["frontier"], ["Gibbs", *others], (6.5, 4.2), backend, figure_kwargs)
     canvas.panel(0, None, "KL-complexity (nats)", "loss (nats)")
@@ -119,9 +114,7 @@ def plot_frontier(
         raise checks.Unsupported("This path has no KL, so it has no frontier.")
     canvas.draw("frontier", "line", kl, loss, color=canvas.colour(0))
     # Values of λ are named where they lie far enough apart along the curve.
-    steps = np.r_[
-        0, np.cumsum(np.hypot(np.diff(kl) / (np.ptp(kl) or 1), np.diff(loss) / (np.ptp(loss) or 1)))
-    ]
+    steps = np.r_[0, np.cumsum(np.hypot(np.diff(kl) / (np.ptp(kl) or 1), np.diff(loss) / (np.ptp(loss) or 1)))]
     for i in np.unique(np.abs(steps[:, None] - np.linspace(0, steps[-1], 5)).argmin(axis=0)):
         canvas.draw("lam", "scatter", kl[[i]], loss[[i]], color=canvas.colour(0))
         canvas.text(kl[i], loss[i] + 0.04 * np.ptp(loss), f" λ = {lams[i]:.3g}", size=10)
@@ -139,9 +132,7 @@ def plot_frontier(
     return canvas.done()
 
 
-def plot_selection(
-    fit: xr.DataTree, *, backend: str | None = None, figure_kwargs: Any = None
-) -> PlotCollection:
+def plot_selection(fit: xr.DataTree, *, backend: str | None = None, figure_kwargs: Any = None) -> PlotCollection:
     """The criterion that chose λ, within two Monte Carlo errors, and the choice.
 
     Parameters

@@ -14,9 +14,7 @@ from infocomp.diagnostics.summary import summary
 from infocomp.plots.canvas import GREY, Canvas
 
 
-def _rows(
-    labels: Sequence[Any], series: Sequence[str], x: str, backend: str | None, figure_kwargs: Any
-) -> Canvas:
+def _rows(labels: Sequence[Any], series: Sequence[str], x: str, backend: str | None, figure_kwargs: Any) -> Canvas:
     """Row i is drawn at height −i."""
     canvas = Canvas(
         ["rows"], series, (7, 1.3 + (0.45 if len(labels) < 8 else 0.28) * len(labels)), backend, figure_kwargs
@@ -52,9 +50,7 @@ def plot_code_lengths(
         if table["lam"].nunique() == 1
         else [f"{name} (λ = {lam:.3g})" for name, lam in table["lam"].items()],
     )
-    canvas = _rows(
-        labels, ["loss", "λ·KL"], f"{units} above the least loss, {least:,.1f}", backend, figure_kwargs
-    )
+    canvas = _rows(labels, ["loss", "λ·KL"], f"{units} above the least loss, {least:,.1f}", backend, figure_kwargs)
     for i, (loss, objective) in enumerate(table[["loss", "objective"]].to_numpy() - least):
         canvas.bar("loss", 0, loss, -i - 0.35, -i + 0.35, canvas.colour(0))
         canvas.bar("kl", loss, objective, -i - 0.35, -i + 0.35, canvas.colour(1))
@@ -85,9 +81,7 @@ def plot_weights(
         for i, label in enumerate(table["member"].values)
     ]
     canvas = _rows(labels, ["posterior", "prior"], "probability", backend, figure_kwargs)
-    for i, (weight, log_prior) in enumerate(
-        zip(table["weight"].values, table["log_prior"].values, strict=True)
-    ):
+    for i, (weight, log_prior) in enumerate(zip(table["weight"].values, table["log_prior"].values, strict=True)):
         canvas.bar("posterior", 0, weight, -i, -i + 0.38, canvas.colour(0))
         canvas.bar("prior", 0, np.exp(log_prior), -i - 0.38, -i, canvas.colour(1))
     return canvas.done()

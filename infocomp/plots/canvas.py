@@ -73,9 +73,7 @@ class Canvas:
     def draw(self, name: str, primitive: str, *arrays: Any, **style: Any) -> None:
         """Call one of the back end's primitives, such as line or scatter."""
         values = [np.asarray(a, dtype=float) if np.ndim(a) else a for a in arrays]
-        self._drawn.setdefault(name, []).append(
-            getattr(self.backend, primitive)(*values, self.target, **style)
-        )
+        self._drawn.setdefault(name, []).append(getattr(self.backend, primitive)(*values, self.target, **style))
 
     def curve(self, name: str, x: Any, y: Any, low: Any, high: Any, colour: Any) -> None:
         """A line inside its band."""
@@ -95,9 +93,8 @@ class Canvas:
         self.draw(name, "fill_between_y", [left, right], [low, low], [high, high], color=colour, alpha=alpha)
 
     def text(self, x: float, y: float, text: Any, align: str = "left", **style: Any) -> None:
-        self.draw(
-            "label", "text", x, y, self.plain(text), horizontal_align=align, vertical_align="center", **style
-        )
+        middle = "center" if self.name == "matplotlib" else "middle"
+        self.draw("label", "text", x, y, self.plain(text), horizontal_align=align, vertical_align=middle, **style)
 
     def ticks(self, axis: str, positions: Any, labels: Sequence[Any]) -> None:
         getattr(self.backend, f"{axis}ticks")(
@@ -115,14 +112,8 @@ class Canvas:
             ticks = np.outer(decades, steps).ravel()
             if (ticks := ticks[(ticks >= low) & (ticks <= high)]).size >= 3:
                 break
-        ticks = (
-            ticks[:: -(-ticks.size // 7)]
-            if ticks.size > 1
-            else np.unique([np.nanmin(values), np.nanmax(values)])
-        )
-        self.ticks(
-            axis, np.log(ticks), [f"{tick:,.0f}" if 1000 <= tick < 1e7 else f"{tick:.3g}" for tick in ticks]
-        )
+        ticks = ticks[:: -(-ticks.size // 7)] if ticks.size > 1 else np.unique([np.nanmin(values), np.nanmax(values)])
+        self.ticks(axis, np.log(ticks), [f"{tick:,.0f}" if 1000 <= tick < 1e7 else f"{tick:.3g}" for tick in ticks])
 
     def done(self) -> PlotCollection:
         """Add the legend and hand over the figure."""

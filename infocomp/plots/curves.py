@@ -59,9 +59,7 @@ def plot_density(
             color=canvas.colour(1),
             width=1.2,
         )
-    canvas.curve(
-        "density", x, band["mean"].values, band["lower"].values, band["upper"].values, canvas.colour(0)
-    )
+    canvas.curve("density", x, band["mean"].values, band["lower"].values, band["upper"].values, canvas.colour(0))
     shown = np.sort(data[(data >= x.min()) & (data <= x.max())])
     shown, top = shown[:: -(-shown.size // 1000) or 1], float(band["upper"].max())
     rug = np.tile([-0.06 * top, -0.02 * top, np.nan], shown.size)
@@ -128,8 +126,7 @@ def plot_risk(study: xr.Dataset, *, backend: str | None = None, figure_kwargs: A
         canvas.panel(i, f"λ = {lam:g}", "n", None if i % 3 else "risk (solid), bound (dashed)")
         for j in range(len(names)):
             risk, error, bound = (
-                study[name].isel(lam=i, estimator=j).values
-                for name in ("risk_log_form", "risk_log_form_mcse", "bound")
+                study[name].isel(lam=i, estimator=j).values for name in ("risk_log_form", "risk_log_form_mcse", "bound")
             )
             with np.errstate(divide="ignore", invalid="ignore"):
                 canvas.curve(

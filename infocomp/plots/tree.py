@@ -28,9 +28,7 @@ def plot_context_tree(
         Which draw of a Gibbs fit to show; the probabilities are then those of the whole posterior.
     """
     leaves, source = ContextTrees.contexts(fit, draw), SequenceModel.read(fit["contexts"])
-    checks.count(
-        len(leaves), "The number of leaves to draw (ContextTrees.contexts lists them)", most=MAX_LEAVES
-    )
+    checks.count(len(leaves), "The number of leaves to draw (ContextTrees.contexts lists them)", most=MAX_LEAVES)
     table = np.array([source.next_symbol(leaf).to_numpy() for leaf in leaves])
     names = [repr(s) if isinstance(s, str) and not s.strip() else s for s in source.alphabet.symbols]
     if len(names) > MAX_COLOURS:
@@ -39,16 +37,12 @@ def plot_context_tree(
             np.c_[table[:, common], 1 - table[:, common].sum(axis=1)],
             [*(names[i] for i in common), "others"],
         )
-    canvas = Canvas(
-        ["tree"], [f"next: {name}" for name in names], (8, 1.4 + 0.3 * len(leaves)), backend, figure_kwargs
-    )
+    canvas = Canvas(["tree"], [f"next: {name}" for name in names], (8, 1.4 + 0.3 * len(leaves)), backend, figure_kwargs)
     depth, heights = max(map(len, leaves)), {tuple(leaf): float(-i) for i, leaf in enumerate(leaves)}
     for level in reversed(range(depth)):
         for parent in {context[1:] for context in heights if len(context) == level + 1}:
             children = [
-                height
-                for context, height in heights.items()
-                if len(context) == level + 1 and context[1:] == parent
+                height for context, height in heights.items() if len(context) == level + 1 and context[1:] == parent
             ]
             heights[parent] = float(np.mean(children))
             for height in children:

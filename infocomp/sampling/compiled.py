@@ -50,9 +50,7 @@ class Build:
     def swapped(self, values: Sequence[np.ndarray]) -> "Build":
         """The same compiled functions on other values of the swappable data."""
         other = copy.copy(self)
-        other.w = np.concatenate(
-            [self.w[: self.graph.n + self.graph.hierarchical.size], *map(np.ravel, values)]
-        )
+        other.w = np.concatenate([self.w[: self.graph.n + self.graph.hierarchical.size], *map(np.ravel, values)])
         other.target, other.prior = self.target.but(w=other.w), self.prior
         return other
 
@@ -81,9 +79,7 @@ class Build:
         graph, rvs = self.graph, self.terms.model.free_RVs
         example = self.evaluate(rvs, graph.origin[None])
         layout = slots([""] * len(rvs), [value.shape[1:] for value in example])
-        x = graph.forward(
-            {rv: slot.symbol(graph.x, tensor(rv)) for rv, slot in zip(rvs, layout, strict=True)}
-        )
+        x = graph.forward({rv: slot.symbol(graph.x, tensor(rv)) for rv, slot in zip(rvs, layout, strict=True)})
         return self.native(graph.centred([x])[0], np.concatenate([value.ravel() for value in example]))
 
     def unconstrain(self, values: Sequence[np.ndarray]) -> np.ndarray:
@@ -115,9 +111,7 @@ class Build:
             return [v for name, v in known.items() if name not in self.source.hidden]
         return [known[checks.choice(name, "Each of var_names", list(known))] for name in names]
 
-    def posterior(
-        self, x: np.ndarray, chains: int, names: Sequence[str] | None, cores: int = 1
-    ) -> xr.Dataset:
+    def posterior(self, x: np.ndarray, chains: int, names: Sequence[str] | None, cores: int = 1) -> xr.Dataset:
         """The `posterior` group."""
         wanted = self.variables(names)
         if type(self.source) is not PyMCFrontend:
@@ -135,17 +129,13 @@ class Build:
     def unconstrained(self, x: np.ndarray, chains: int) -> xr.Dataset:
         """The group that keeps draws as the sampler sees them."""
         values = x.reshape(chains, -1, x.shape[1])
-        return xr.Dataset(
-            {"x": ((*result.SAMPLE_DIMS, "coordinate:"), values)}, attrs={"layout": self.signature}
-        )
+        return xr.Dataset({"x": ((*result.SAMPLE_DIMS, "coordinate:"), values)}, attrs={"layout": self.signature})
 
     def x_of(self, fit: Groups) -> np.ndarray:
         """A fit's draws as rows of x."""
         layout = fit["unconstrained"].attrs["layout"] if "unconstrained" in fit else "those of another class"
         if layout != self.signature:
-            raise ValueError(
-                f"The fit is not of this model: its variables are {layout}, the model's {self.signature}."
-            )
+            raise ValueError(f"The fit is not of this model: its variables are {layout}, the model's {self.signature}.")
         return result.stacked(fit, "unconstrained", "x")
 
 
@@ -186,9 +176,7 @@ class CompiledModel(Model):
         from infocomp.sampling.problem import PyMCProblem
 
         if data is not None:
-            raise TypeError(
-                "A PyMC or Bambi model holds its own data, so data must be None. Options are keyword-only."
-            )
+            raise TypeError("A PyMC or Bambi model holds its own data, so data must be None. Options are keyword-only.")
         if nan_policy != "raise":
             raise ValueError("nan_policy is for infocomp's own classes; PyMC imputes NaN in observed=.")
         return PyMCProblem(self, self.build, self.build.labels.weights(data_weights))
@@ -196,9 +184,7 @@ class CompiledModel(Model):
     def recall(self, fit: xr.DataTree) -> Any:
         from infocomp.sampling.problem import PyMCProblem
 
-        return PyMCProblem(
-            self, self.build, result.weights_of(fit) if "data_weights" in fit.children else None
-        )
+        return PyMCProblem(self, self.build, result.weights_of(fit) if "data_weights" in fit.children else None)
 
     def members(self, fit: Groups, var_name: str | None = None) -> Any:
         from infocomp.sampling.laws import observed_law

@@ -110,9 +110,7 @@ class Graph:
         self.layout = slots([rv.name for rv in model.free_RVs], [v.shape for v in self._point.values()])
         self.origin = np.concatenate([np.ravel(v) for v in self._point.values()]).astype(float)
         if self.origin.size > MAX_PARAMETERS:
-            raise ValueError(
-                f"The model has {self.origin.size:,} parameters, above the limit of {MAX_PARAMETERS:,}."
-            )
+            raise ValueError(f"The model has {self.origin.size:,} parameters, above the limit of {MAX_PARAMETERS:,}.")
 
         owners = [*model.free_RVs, *terms.prior_potentials, *terms.tempered]
         self.logp = dict(zip(owners, map(tensor, model.logp(owners, sum=False)), strict=True))
@@ -121,9 +119,7 @@ class Graph:
                 # PyMC samples an angle on the whole line. Copies of this window, 2π apart, sum to one.
                 window = pt.sigmoid(2 * (np.pi + tensor(value))) * pt.sigmoid(2 * (np.pi - tensor(value)))
                 self.logp[rv] = self.logp[rv] + pt.log(window) + np.log1p(-np.exp(-4 * np.pi))
-        self.points = slots(
-            [t.name for t in terms.tempered], self.shapes([self.logp[t] for t in terms.tempered])
-        )
+        self.points = slots([t.name for t in terms.tempered], self.shapes([self.logp[t] for t in terms.tempered]))
         self.n = sum(slot.size for slot in self.points)
 
         families = {i: scale for i, rv in enumerate(model.free_RVs) if (scale := self._location_scale(rv))}
@@ -134,16 +130,12 @@ class Graph:
         }
         self.hierarchical = self.coordinates([model.free_RVs[i] for i in families])
         start = self.n + self.hierarchical.size
-        self.swapped = dict(
-            zip(swappable, slots([""] * len(swappable), self.shapes(swappable), start), strict=True)
-        )
+        self.swapped = dict(zip(swappable, slots([""] * len(swappable), self.shapes(swappable), start), strict=True))
 
     def _location_scale(self, rv: Any) -> list[Any] | None:
         """The location and scale of a variable whose scale depends on other variables."""
         op, transform = rv.owner.op, self.terms.model.rvs_to_transforms[rv]
-        plain = (
-            isinstance(op, NormalRV | StudentTRV | CauchyRV | LaplaceRV | LogisticRV) and transform is None
-        )
+        plain = isinstance(op, NormalRV | StudentTRV | CauchyRV | LaplaceRV | LogisticRV) and transform is None
         if plain or (isinstance(op, LogNormalRV) and getattr(transform, "name", "") == "log"):
             parameters = list(op.dist_params(rv.owner)[-2:])
             return parameters if self.terms.parents(parameters[1:]) else None
@@ -156,9 +148,7 @@ class Graph:
 
     def at_origin(self, outputs: Sequence[Any]) -> list[np.ndarray]:
         """Evaluate functions of the value variables at the initial point, with no compilation."""
-        function = pytensor.function(
-            self._values, list(outputs), mode="FAST_COMPILE", on_unused_input="ignore"
-        )
+        function = pytensor.function(self._values, list(outputs), mode="FAST_COMPILE", on_unused_input="ignore")
         with np.errstate(all="ignore"):
             return function(*self._point.values())
 
@@ -172,10 +162,7 @@ class Graph:
     @cached_property
     def _placed(self) -> tuple[list[Any], dict[Any, Any], dict[Any, Any], list[Any]]:
         """Stand-ins for the pieces of x, each value variable in terms of them, Jacobians, and every m and ln s."""
-        pieces = [
-            pt.tensor(shape=slot.shape, dtype=v.dtype)
-            for slot, v in zip(self.layout, self._values, strict=True)
-        ]
+        pieces = [pt.tensor(shape=slot.shape, dtype=v.dtype) for slot, v in zip(self.layout, self._values, strict=True)]
         values: dict[Any, Any] = {}
         jacobians, locations, scales = {}, [], []
         for i, (piece, value) in enumerate(zip(pieces, self._values, strict=True)):
@@ -200,17 +187,12 @@ class Graph:
         return graph_replace(list(outputs), data, strict=False)
 
     def _of_x(self, outputs: Sequence[Any]) -> list[Any]:
-        parts = {
-            piece: slot.symbol(self.x, piece)
-            for piece, slot in zip(self._placed[0], self.layout, strict=True)
-        }
+        parts = {piece: slot.symbol(self.x, piece) for piece, slot in zip(self._placed[0], self.layout, strict=True)}
         return graph_replace(list(outputs), parts, strict=False)
 
     def centred(self, outputs: Sequence[Any]) -> list[Any]:
         """Functions of the value variables, as functions of an x in the model's own parametrisation."""
-        parts = {
-            value: slot.symbol(self.x, value) for value, slot in zip(self._values, self.layout, strict=True)
-        }
+        parts = {value: slot.symbol(self.x, value) for value, slot in zip(self._values, self.layout, strict=True)}
         return self._frozen(graph_replace(list(outputs), parts, strict=False))
 
     def logp_at(self, values: Mapping[Any, Any]) -> list[Any]:
@@ -251,9 +233,7 @@ class Graph:
             sum((self.logp[t].sum() for t in prior), zero),
             sum((self.weighted(t) if t in data else self.logp[t].sum() for t in tempered), zero),
         ]
-        log_prior, log_lik, *pointwise = graph_replace(
-            [*sums, *(self.logp[t] for t in data)], values, strict=False
-        )
+        log_prior, log_lik, *pointwise = graph_replace([*sums, *(self.logp[t] for t in data)], values, strict=False)
         log_prior = sum((jacobians[t] for t in prior if t in jacobians), log_prior)
         rewrites = ["lower_xtensor", "canonicalize", "stabilize"]
         if not self.terms.model.check_bounds:
@@ -269,7 +249,6 @@ class Graph:
                 found, differentiable = [], False
             known = dict(zip(real, found, strict=False))
             gradients += [
-                known.get(piece, np.zeros(slot.shape))
-                for piece, slot in zip(pieces, self.layout, strict=True)
+                known.get(piece, np.zeros(slot.shape)) for piece, slot in zip(pieces, self.layout, strict=True)
             ]
         return self._of_x([joined([log_prior, log_lik, *gradients, *hierarchy]), flat]), differentiable

@@ -19,9 +19,7 @@ class Labels:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, model = graph, graph.terms.model
-        self.coords = {
-            name: result.saveable(values) for name, values in model.coords.items() if values is not None
-        }
+        self.coords = {name: result.saveable(values) for name, values in model.coords.items() if values is not None}
         self.dims = {name: list(dims) for name, dims in model.named_vars_to_dims.items()}
         self.observed = {name: np.array(v) for name, v in find_observations(model).items()}
         self.constant = {name: np.array(v) for name, v in find_constants(model).items()}
@@ -36,9 +34,7 @@ class Labels:
                 responses[term.name] = np.sort(np.concatenate([np.zeros(slot.size), *arrays]))
         for name, values in responses.items():
             checks.refuse_missing(np.isnan(values).ravel(), f"The data of {name!r}")
-        self.responses = np.concatenate([np.ravel(responses[name]) for name in sorted(responses)]).astype(
-            float
-        )
+        self.responses = np.concatenate([np.ravel(responses[name]) for name in sorted(responses)]).astype(float)
 
     def draws(self, values: Mapping[str, np.ndarray], chains: int) -> xr.Dataset:
         """A group of draws."""
@@ -76,9 +72,7 @@ class Labels:
                 # PyMC splits a variable with missing values; the weights of the missing ones have no term.
                 whole = self.graph.terms.model[name]
                 shape, *present = self.graph.at_origin(
-                    self.graph.terms.model.replace_rvs_by_values(
-                        [whole.shape, *whole.owner.inputs[0].owner.inputs[2:]]
-                    )
+                    self.graph.terms.model.replace_rvs_by_values([whole.shape, *whole.owner.inputs[0].owner.inputs[2:]])
                 )
                 name = f"{name}_observed"
                 if np.shape(values) == tuple(shape):

@@ -58,9 +58,7 @@ def _by_chains(target: Target, prior: Prior, top: float, bottom: float, run: Run
                         quiet.but(tune=nuts.WARM_TUNE),
                         sample.statistics["n_steps"].mean(),
                     )
-                    following = nuts.persist(
-                        drawn, quiet, max(1, run.size // max(1000, 20 * target.free.size))
-                    )
+                    following = nuts.persist(drawn, quiet, max(1, run.size // max(1000, 20 * target.free.size)))
                 if following.doubts or _between(sample, following).overlap > 0.15:
                     break
             if not following.doubts and rung % 3 == 2:
@@ -84,9 +82,7 @@ def _cross_check(samples: list[Sample]) -> None:
         link = _between(a, b)
         gap = abs(a.log_z[0] - b.log_z[0] - link.log_z)
         if gap > 5 * np.linalg.norm([a.log_z[1], b.log_z[1], link.mcse]) + 0.02:
-            doubt = (
-                f"The rungs at λ = {1 / a.beta:.3g} and {1 / b.beta:.3g} disagree on ln Z by {gap:.2g} nats."
-            )
+            doubt = f"The rungs at λ = {1 / a.beta:.3g} and {1 / b.beta:.3g} disagree on ln Z by {gap:.2g} nats."
             a.doubts.append(doubt)
             b.doubts.append(doubt)
 

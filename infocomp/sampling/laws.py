@@ -42,9 +42,7 @@ _FAMILIES: dict[str, Callable[..., Law]] = {
     "InvGammaRV": lambda a, s: Family(stats.invgamma, a=a, scale=s),
     "WeibullBetaRV": lambda c, s: Family(stats.weibull_min, c=c, scale=s),
     "BetaClippedRV": lambda a, b: Family(stats.beta, a=a, b=b),
-    "TruncatedNormalRV": lambda m, s, a, b: Family(
-        stats.truncnorm, a=(a - m) / s, b=(b - m) / s, loc=m, scale=s
-    ),
+    "TruncatedNormalRV": lambda m, s, a, b: Family(stats.truncnorm, a=(a - m) / s, b=(b - m) / s, loc=m, scale=s),
     "BernoulliRV": lambda p: Family(stats.bernoulli, p=p),
     "BinomialRV": lambda n, p: Family(stats.binom, n=n, p=p),
     "BetaBinomialRV": lambda n, a, b: Family(stats.betabinom, n=n, a=a, b=b),
@@ -88,9 +86,7 @@ class ModelLaw(Law):
 
     def _compile(self, output: Any) -> Any:
         graph = self.build.graph
-        placed = graph_replace(
-            joined([output]), {self._value: self._slot.symbol(graph.x, self._value)}, strict=False
-        )
+        placed = graph_replace(joined([output]), {self._value: self._slot.symbol(graph.x, self._value)}, strict=False)
         return self.build.native(graph.centred([placed])[0], np.r_[graph.origin, self._example.ravel()])
 
     def _apply(self, native: Any, y: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -119,17 +115,13 @@ class ModelLaw(Law):
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         values = np.nan_to_num(self._apply(self._logp, x, self.x), nan=-np.inf, neginf=-np.inf)
-        return (
-            np.where(x == np.floor(x), values, -np.inf) if self.discrete and not self.event_shape else values
-        )
+        return np.where(x == np.floor(x), values, -np.inf) if self.discrete and not self.event_shape else values
 
     @cached_property
     def _given_parents(self) -> Any:
         model = self.build.terms.model
         others = [rv for rv in model.basic_RVs if rv is not self.rv]
-        return graph_replace(
-            self.rv, dict(zip(others, model.replace_rvs_by_values(others), strict=True)), strict=False
-        )
+        return graph_replace(self.rv, dict(zip(others, model.replace_rvs_by_values(others), strict=True)), strict=False)
 
     @cached_property
     def _logcdf(self) -> Any:
@@ -140,9 +132,7 @@ class ModelLaw(Law):
 
     def cdf(self, x: Any) -> np.ndarray:
         x = checks.floats(x, "x")
-        return np.exp(
-            self._apply(self._logcdf, np.floor(x).clip(-(2**53), 2**53) if self.discrete else x, self.x)
-        )
+        return np.exp(self._apply(self._logcdf, np.floor(x).clip(-(2**53), 2**53) if self.discrete else x, self.x))
 
     @cached_property
     def _sampler(self) -> Callable[..., np.ndarray]:
@@ -171,13 +161,9 @@ def observed_law(build: "Build", x: np.ndarray, var_name: str | None) -> Law:
     """An observed variable's law at each row of x. Its batch has an axis of rows only if the rows differ."""
     observed = {rv.name: rv for rv in build.terms.model.observed_RVs}
     if not observed:
-        raise Unsupported(
-            "A loss or a Potential is no distribution, so this model has no predictive or divergence."
-        )
+        raise Unsupported("A loss or a Potential is no distribution, so this model has no predictive or divergence.")
     if var_name is None and len(observed) > 1:
-        raise ValueError(
-            f"The model has several observed variables. Choose one of {list(observed)} with var_name=."
-        )
+        raise ValueError(f"The model has several observed variables. Choose one of {list(observed)} with var_name=.")
     rv = observed[checks.choice(var_name or next(iter(observed)), "var_name", list(observed))]
 
     def evaluate(parameters: Sequence[Any]) -> list[np.ndarray]:
@@ -206,9 +192,7 @@ class _Standalone:
         def log_density(x: np.ndarray) -> np.ndarray:
             flat = np.reshape(x, (-1, *np.shape(x)[np.ndim(x) - rv.ndim :]))
             values = density(flat.astype(rv.dtype))
-            fractional = (flat != flat.astype(rv.dtype)).reshape(len(flat), -1).any(axis=1) & (
-                rv.dtype[0] != "f"
-            )
+            fractional = (flat != flat.astype(rv.dtype)).reshape(len(flat), -1).any(axis=1) & (rv.dtype[0] != "f")
             return np.where(fractional, -np.inf, values).reshape(np.shape(x)[: np.ndim(x) - rv.ndim])
 
         setattr(self, "logpdf" if rv.dtype.startswith("float") else "logpmf", log_density)
@@ -234,7 +218,5 @@ def standalone_law(rv: Any) -> Law:
     if law := known_law(rv, evaluate):
         return law
     if rv.ndim != getattr(rv.owner.op, "ndim_supp", 0):
-        raise ValueError(
-            "SciPy lacks this PyMC family, so it cannot have array parameters. Give a list instead."
-        )
+        raise ValueError("SciPy lacks this PyMC family, so it cannot have array parameters. Give a list instead.")
     return Wrapped(_Standalone(rv))

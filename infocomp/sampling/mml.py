@@ -30,13 +30,9 @@ def log_kappa(d: int) -> float:
 def _smooth_target(problem: "PyMCProblem", run: Run, what: str) -> Target:
     target = problem.target(run)
     if target.discrete.size or not target.differentiable:
-        raise Unsupported(
-            f"{what} needs continuous parameters and a gradient. ic.Net codes a small model on a grid."
-        )
+        raise Unsupported(f"{what} needs continuous parameters and a gradient. ic.Net codes a small model on a grid.")
     if target.free.size > MAX_DIMENSION:
-        raise ValueError(
-            f"{what} takes up to {MAX_DIMENSION:,} parameters, and the model has {target.free.size:,}."
-        )
+        raise ValueError(f"{what} takes up to {MAX_DIMENSION:,} parameters, and the model has {target.free.size:,}.")
     return target
 
 
@@ -106,9 +102,7 @@ def mml87(problem: "PyMCProblem", lam: float, run: Run) -> Estimate:
         draws = shape.sample(400, run.rng)
         misfit = (
             np.subtract(
-                *np.quantile(
-                    target.evaluate(draws).value(beta).clip(-1e300) - shape.log_density(draws), [0.84, 0.16]
-                )
+                *np.quantile(target.evaluate(draws).value(beta).clip(-1e300) - shape.log_density(draws), [0.84, 0.16])
             )
             / 2
         )
@@ -124,9 +118,7 @@ def mml87(problem: "PyMCProblem", lam: float, run: Run) -> Estimate:
     loss = -point.log_lik[0] + lam * d / 2
     cells = [Quantity(float(value), 0.0, APPROXIMATION) for value in (loss, kl, loss + lam * kl)]
     groups = problem.groups(x[None], np.array([-loss]), np.array([kl]), 1, run)
-    information = (
-        "observed information of the tempered posterior (likelihood/λ and prior), unconstrained scale"
-    )
+    information = "observed information of the tempered posterior (likelihood/λ and prior), unconstrained scale"
     complexity = Complexity(lam, cells[0], cells[1], cells[2], reasons=tuple(doubts))
     return Estimate(complexity, "MML87", groups, {"information_matrix": information})
 

@@ -12,9 +12,7 @@ from infocomp.sampling.target import Points, Target
 
 
 @numba.njit(cache=True, nogil=True)
-def _accept(
-    x: np.ndarray, head: np.ndarray, y: np.ndarray, trial: np.ndarray, beta: float, threshold: float
-) -> bool:
+def _accept(x: np.ndarray, head: np.ndarray, y: np.ndarray, trial: np.ndarray, beta: float, threshold: float) -> bool:
     if not trial.size or not threshold < trial[0] - head[0] + beta * (trial[1] - head[1]) < np.inf:
         return False
     for j in range(x.size):

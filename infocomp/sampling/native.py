@@ -59,9 +59,7 @@ def _pointer(typing_context: Any, address: Any) -> Any:
 
 
 @numba.njit(cache=True, nogil=True)
-def _rows(
-    address: int, x: np.ndarray, w: np.ndarray, which: int, columns: np.ndarray, out: np.ndarray
-) -> None:
+def _rows(address: int, x: np.ndarray, w: np.ndarray, which: int, columns: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(x)):
         values = call(address, x[i], w)[which]
         for j in range(columns.size):
@@ -85,16 +83,12 @@ def in_parallel(work: Callable[[slice], Any], length: int, cost: int, cores: int
 class Native:
     """A compiled graph."""
 
-    def __init__(
-        self, model: pm.Model, inputs: Sequence[Any], outputs: Sequence[Any], *example: np.ndarray
-    ) -> None:
+    def __init__(self, model: pm.Model, inputs: Sequence[Any], outputs: Sequence[Any], *example: np.ndarray) -> None:
         with model, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Cannot cache compiled function")
             function = pm.compile(list(inputs), list(outputs), mode="NUMBA", on_unused_input="ignore")
             if function.get_shared():
-                raise ValueError(
-                    "The model's log density or a Deterministic draws random numbers of its own."
-                )
+                raise ValueError("The model's log density or a Deterministic draws random numbers of its own.")
             self._dispatcher = function.vm.jit_fn
             self.sizes = [out.size for out in self._dispatcher(*(np.array(a, dtype=float) for a in example))]
         compiled = self._dispatcher.overloads[self._dispatcher.signatures[0]]
@@ -108,9 +102,7 @@ class Native:
         x = np.require(x, float, ["C", "W"])
         columns = np.ascontiguousarray(np.arange(self.sizes[which])[columns])
         out = np.empty((len(x), columns.size))
-        in_parallel(
-            lambda rows: _rows(self.address, x[rows], w, which, columns, out[rows]), len(x), self.cost, cores
-        )
+        in_parallel(lambda rows: _rows(self.address, x[rows], w, which, columns, out[rows]), len(x), self.cost, cores)
         return out
 
 
@@ -158,9 +150,7 @@ def _copy(size: Any, expanded: Any, z: Any, out: Any, user_data: Any) -> int:
 def _callbacks() -> tuple[Any, Any]:
     size = types.uint64
     return (
-        numba.cfunc(types.int64(size, *[_DOUBLES] * 3, types.voidptr), cache=True, fastmath={"reassoc"})(
-            _log_density
-        ),
+        numba.cfunc(types.int64(size, *[_DOUBLES] * 3, types.voidptr), cache=True, fastmath={"reassoc"})(_log_density),
         numba.cfunc(types.int64(size, size, _DOUBLES, _DOUBLES, types.voidptr), cache=True)(_copy),
     )
 
@@ -206,7 +196,5 @@ def run_nutpie(
     def column(batches: Any, name: str) -> Any:
         return pyarrow.concat_arrays([pyarrow.array(b.column(name))[-options["draws"] :] for b in batches])
 
-    statistics = {
-        new: column(trace[1], old).to_numpy(zero_copy_only=False) for old, new in _STATISTICS.items()
-    }
+    statistics = {new: column(trace[1], old).to_numpy(zero_copy_only=False) for old, new in _STATISTICS.items()}
     return column(trace[0], "z").flatten().to_numpy().reshape(-1, free.size), statistics

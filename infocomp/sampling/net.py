@@ -23,9 +23,7 @@ class ModelNet:
     def __init__(self, model: Any, grids: dict[str, Any]) -> None:
         self.compiled: Any = resolve(model)
         if not self.compiled.sampled:
-            raise TypeError(
-                f"A net needs a family of distributions or a PyMC model, not {self.compiled.name}."
-            )
+            raise TypeError(f"A net needs a family of distributions or a PyMC model, not {self.compiled.name}.")
         build = self.compiled.build
         rvs = build.terms.model.free_RVs
         if set(grids) != {rv.name for rv in rvs} or any(slot.shape for slot in build.graph.layout):
@@ -42,8 +40,7 @@ class ModelNet:
             for part in (slice(-1), slice(1, None))
         )
         laws = [
-            None if build.prior.block else known_law(rv, lambda values: build.evaluate(values, self.x))
-            for rv in rvs
+            None if build.prior.block else known_law(rv, lambda values: build.evaluate(values, self.x)) for rv in rvs
         ]
         if all(laws):
             self.log_prior = sum(
@@ -53,10 +50,7 @@ class ModelNet:
             # With no distribution function at hand, a cell's mass is taken as density × width.
             density = build.terms.model.logp([*rvs, *build.terms.prior_potentials], jacobian=False)
             widths = product(
-                {
-                    name: np.gradient(points) if points.size > 1 else np.ones(1)
-                    for name, (points, _) in axes.items()
-                }
+                {name: np.gradient(points) if points.size > 1 else np.ones(1) for name, (points, _) in axes.items()}
             )
             logs = build.native(build.graph.centred([joined([density])])[0])(self.x, build.w, 1)[:, 0]
             self.log_prior = normalised(
@@ -68,14 +62,8 @@ class ModelNet:
         """The points along one variable, and the borders of their cells."""
         build = self.compiled.build
         if isinstance(grid, int | np.integer):
-            plain = (
-                not build.prior.block and build.terms.parents([rv]) == [rv] and rv.dtype.startswith("float")
-            )
-            law = (
-                known_law(rv, lambda values: build.evaluate(values, build.graph.origin[None]))
-                if plain
-                else None
-            )
+            plain = not build.prior.block and build.terms.parents([rv]) == [rv] and rv.dtype.startswith("float")
+            law = known_law(rv, lambda values: build.evaluate(values, build.graph.origin[None])) if plain else None
             if law is None:
                 raise ValueError(
                     f"The quantiles of the prior of {rv.name!r} are not known. Give its grid as an array of values."

@@ -51,9 +51,7 @@ def with_data(compiled: CompiledModel, data: Mapping[Any, Any]) -> CompiledModel
                 held = [_observe_anew(model, variable, array)]
             variable = held[0]
         if not isinstance(variable, SharedVariable):
-            raise ValueError(
-                f"The new data name {name!r}, which is neither pm.Data nor an observed variable."
-            )
+            raise ValueError(f"The new data name {name!r}, which is neither pm.Data nor an observed variable.")
         variable.set_value(array.astype(variable.dtype))
         changed.add(variable)
         for dim, size in zip(model.named_vars_to_dims.get(name, ()), array.shape, strict=False):
@@ -76,19 +74,13 @@ def with_data(compiled: CompiledModel, data: Mapping[Any, Any]) -> CompiledModel
 def named(compiled: CompiledModel, covariates: Any, response: np.ndarray) -> dict[str, Any]:
     """A truth's covariates and response under the model's names. A bare array goes to the model's one pm.Data."""
     model, constant = compiled.source.model, list(compiled.build.labels.constant)
-    if (
-        len(compiled.terms.tempered) > 1
-        or not model.observed_RVs
-        or isinstance(compiled.source, BambiFrontend)
-    ):
+    if len(compiled.terms.tempered) > 1 or not model.observed_RVs or isinstance(compiled.source, BambiFrontend):
         raise Unsupported(
             "A truth can stand in for the data of a PyMC model with one observed variable and no other tempered term."
         )
     if covariates is not None and not isinstance(covariates, Mapping | pd.DataFrame):
         if len(constant) != 1:
-            raise ValueError(
-                f"The truth's covariates must be a dict by the names of the model's pm.Data, {constant}."
-            )
+            raise ValueError(f"The truth's covariates must be a dict by the names of the model's pm.Data, {constant}.")
         covariates = {constant[0]: covariates}
     return {**({} if covariates is None else covariates), model.observed_RVs[0].name: response}
 
@@ -135,13 +127,9 @@ def held_out(model: CompiledModel, fit: Groups, data: Any) -> np.ndarray:
     elif isinstance(data, Mapping | pd.DataFrame):
         build = with_data(model, dict(data)).build
     elif model.predictive(fit).shape:
-        raise ValueError(
-            "This model has covariates, so test_data must map the names of its pm.Data to new values."
-        )
+        raise ValueError("This model has covariates, so test_data must map the names of its pm.Data to new values.")
     else:
         return Model.held_out(model, fit, data)
     x, native = build.x_of(fit), build.target.native
-    parts = [
-        logsumexp(native(x[rows], build.w, 2, 1), axis=0) for rows in blocks(len(x), native.sizes[1], 1 << 23)
-    ]
+    parts = [logsumexp(native(x[rows], build.w, 2, 1), axis=0) for rows in blocks(len(x), native.sizes[1], 1 << 23)]
     return logsumexp(np.array(parts), axis=0) - np.log(len(x))

@@ -130,11 +130,7 @@ def persist(sample: Sample, run: Run, thin: int = 1) -> Sample:
     sample = assess(sample, run, thin)
     for accept in (0.95, 0.99):
         hopeless = any("infinity" in doubt or "too few" in doubt for doubt in sample.doubts)
-        if (
-            not sample.doubts
-            or hopeless
-            or (accept == 0.99 and not any("diverged" in d for d in sample.doubts))
-        ):
+        if not sample.doubts or hopeless or (accept == 0.99 and not any("diverged" in d for d in sample.doubts)):
             break
         # Fresh chains could all land in one mode and hide a disagreement that was real.
         if len(sample.points) > 50 * sample.chains and rhat(sample.points.x, sample.chains).max() > 1.5:

@@ -34,9 +34,7 @@ def starting_points(
             return x[usable]
     graph = target.graph
     values = graph.at_origin(list(graph.logp.values()))
-    failing = [
-        term.name for term, value in zip(graph.logp, values, strict=True) if not np.isfinite(value).all()
-    ]
+    failing = [term.name for term, value in zip(graph.logp, values, strict=True) if not np.isfinite(value).all()]
     raise ValueError(
         f"No starting point has a finite log density and gradient. At the initial point the terms that fail are "
         f"{failing}. Check that the data are finite and inside the likelihood's support, or set initval=."

@@ -126,12 +126,7 @@ class PyMCProblem(Problem):
                 raise Unsupported(f"There are no draws without data. {prior.failure}")
             return {"unconstrained": self.build.unconstrained(prior.draw(run.size, run.rng), run.chains)}
         sample = None
-        if (
-            start is not None
-            and target.differentiable
-            and not target.discrete.size
-            and run.sampler in ("auto", "nuts")
-        ):
+        if start is not None and target.differentiable and not target.discrete.size and run.sampler in ("auto", "nuts"):
             x = self.build.x_of(start)
             near_target, near = target.adapted(target.place(x[:: max(1, len(x) // 500)]))
             if near.usable(beta).any():
@@ -142,9 +137,7 @@ class PyMCProblem(Problem):
                 sample.doubts = doubts
         if sample is None:
             sample = routes.sample_posterior(target, prior, beta, run.but(progressbar=False))
-        group = self.build.unconstrained(
-            sample.target.centred(sample.points[spread_rows(sample, run)]), run.chains
-        )
+        group = self.build.unconstrained(sample.target.centred(sample.points[spread_rows(sample, run)]), run.chains)
         group.attrs["doubts"] = " ".join(sample.doubts)
         return {"unconstrained": group}
 
@@ -192,9 +185,7 @@ class PyMCProblem(Problem):
     def log_prior(self, fit: Groups) -> np.ndarray:
         terms, graph = self.build.terms, self.build.graph
         parts = terms.model.logp([*terms.model.free_RVs, *terms.prior_potentials], jacobian=False)
-        return self.build.native(graph.centred([joined([parts])])[0])(self.build.x_of(fit), self.build.w, 1)[
-            :, 0
-        ]
+        return self.build.native(graph.centred([joined([parts])])[0])(self.build.x_of(fit), self.build.w, 1)[:, 0]
 
     def prior_marginals(self, names: Sequence[str], run: Run) -> Iterator[tuple[str, Any]]:
         from infocomp.sampling.laws import known_law
@@ -206,11 +197,7 @@ class PyMCProblem(Problem):
         draws = {"posterior": build.posterior(x, 1, names)}
         for name in names:
             rv = build.terms.model[name]
-            plain = (
-                rv in build.terms.model.free_RVs
-                and rv not in prior.block
-                and name not in build.source.shifted
-            )
+            plain = rv in build.terms.model.free_RVs and rv not in prior.block and name not in build.source.shifted
             law = (
                 known_law(
                     rv,

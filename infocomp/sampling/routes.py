@@ -113,12 +113,7 @@ def sample_posterior(target: Target, prior: Prior, beta: float, run: Run) -> Sam
 def control_of(sample: Sample) -> np.ndarray:
     """A zero-mean series that follows the log-likelihood; zeros where gradients cannot supply one."""
     target, points = sample.target, sample.points
-    if (
-        sample.walls
-        or not target.smooth
-        or not target.free.size
-        or len(points) < 4 * LEAST_DRAWS * sample.chains
-    ):
+    if sample.walls or not target.smooth or not target.free.size or len(points) < 4 * LEAST_DRAWS * sample.chains:
         return np.zeros(len(points))
     free = target.free
     return control(

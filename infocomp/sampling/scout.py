@@ -25,9 +25,7 @@ def missed_modes(sample: Sample, prior: np.ndarray, starts: int) -> list[Gaussia
     frame = Gaussian.fit(draws.x, draws.score(beta), dense=d <= min(DENSE_LIMIT, len(draws) // 4))
     pool = target.place(prior)
     pool = pool[pool.usable(beta)]
-    chosen = np.union1d(
-        np.argsort(-pool.log_lik)[: starts // 4], np.arange(min(starts - starts // 4, len(pool)))
-    )
+    chosen = np.union1d(np.argsort(-pool.log_lik)[: starts // 4], np.arange(min(starts - starts // 4, len(pool))))
 
     def whitened(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points = target.evaluate(frame.colour(z))

@@ -152,9 +152,7 @@ def finish(population: Population, modes: list[Gaussian]) -> Sample:
     for _ in range(2 + bool(modes)):
         with np.errstate(all="ignore"):
             mixtures = [
-                GaussianMixture.fit(half.x[:, target.free], target.free_score(half, beta), rng).joined(
-                    modes, 0.2
-                )
+                GaussianMixture.fit(half.x[:, target.free], target.free_score(half, beta), rng).joined(modes, 0.2)
                 for half in population.halves()
             ]
         population.mix(mixtures, least=3)
@@ -175,9 +173,7 @@ def finish(population: Population, modes: list[Gaussian]) -> Sample:
     gap, allowed = bridge.log_z - sample.log_z[0], 4 * np.hypot(bridge.mcse, sample.log_z[1]) + 0.02
     # Either estimate errs by missing mass, so a bridge that overlaps well and finds more is believed.
     if gap < -allowed or (gap > allowed and bridge.overlap < 0.3):
-        sample.doubts.append(
-            f"Annealing and bridge sampling give values of ln Z that are {abs(gap):.2g} nats apart."
-        )
+        sample.doubts.append(f"Annealing and bridge sampling give values of ln Z that are {abs(gap):.2g} nats apart.")
     elif bridge.mcse < sample.log_z[1] or gap > allowed:
         sample.log_z = (bridge.log_z, bridge.mcse)
         sample.doubts = [] if bridge.overlap >= 0.1 else sample.doubts

@@ -30,9 +30,7 @@ def sample(target: Target, beta: float, start: np.ndarray, run: Run) -> Sample:
             else:
                 pm.DiscreteUniform(name, -(2**31), 2**31, **options)
         x = pt.concatenate([rv.astype("float64") for rv in model.free_RVs])
-        pm.Potential(
-            "target", graph_replace(density, {graph.x: x, graph.w: pt.constant(target.w)}, strict=False)
-        )
+        pm.Potential("target", graph_replace(density, {graph.x: x, graph.w: pt.constant(target.w)}, strict=False))
         trace = pm.sample(
             run.draws,
             tune=max(run.tune, 1000),

@@ -74,9 +74,7 @@ class Terms:
                     "inside the observed term, so they would be tempered too. Model the observed entries alone."
                 )
             if type(op).__name__.startswith("Simulator"):
-                raise ValueError(
-                    f"{rv.name!r} is a Simulator, whose likelihood is random and has no fixed value."
-                )
+                raise ValueError(f"{rv.name!r} is a Simulator, whose likelihood is random and has no fixed value.")
 
     def own_ops(self, rv: Any) -> list[Any]:
         """The random ops that make up one variable's distribution, such as a mixture and its components."""
@@ -104,9 +102,7 @@ class Terms:
 
         def suspect(rv: Any) -> bool:
             transform = self.model.rvs_to_transforms[rv]
-            foreign = any(
-                not type(op).__module__.startswith(("pymc.", "pytensor.", "abc")) for op in self.own_ops(rv)
-            )
+            foreign = any(not type(op).__module__.startswith(("pymc.", "pytensor.", "abc")) for op in self.own_ops(rv))
             return (
                 foreign
                 or bool(self._op_names(rv) & (UNNORMALISED | IMPROPER))
@@ -148,11 +144,7 @@ class Terms:
         model = self.model
         roots = [*model.basic_RVs, *model.potentials, *model.deterministics]
         roots += [model.rvs_to_values[rv] for rv in model.observed_RVs]
-        return [
-            v
-            for v in ancestors(roots)
-            if isinstance(v, Constant | SharedVariable) and hasattr(v.type, "dtype")
-        ]
+        return [v for v in ancestors(roots) if isinstance(v, Constant | SharedVariable) and hasattr(v.type, "dtype")]
 
     def refuse_missing_data(self) -> None:
         """Name the array that holds NaN, which would otherwise only show as a failure to start."""
@@ -160,9 +152,7 @@ class Terms:
             value = np.asarray(value_of(variable))
             if value.dtype.kind == "f" and value.ndim:
                 name = (
-                    f"pm.Data {variable.name!r}"
-                    if variable.name
-                    else f"An array of shape {value.shape} in the model"
+                    f"pm.Data {variable.name!r}" if variable.name else f"An array of shape {value.shape} in the model"
                 )
                 checks.refuse_missing(
                     np.isnan(value).ravel(), name, " PyMC imputes NaN only in an array passed as observed=."

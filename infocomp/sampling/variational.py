@@ -73,9 +73,7 @@ def fit_gaussian(problem: "PyMCProblem", lam: float, run: Run, family: str) -> E
     if target.discrete.size or not target.differentiable:
         raise Unsupported("ic.variational needs continuous variables and a log density with a gradient.")
     if d > MAX_DIMENSION[family]:
-        raise ValueError(
-            f"family={family!r} takes up to {MAX_DIMENSION[family]} parameters, and the model has {d}."
-        )
+        raise ValueError(f"family={family!r} takes up to {MAX_DIMENSION[family]} parameters, and the model has {d}.")
     sample = routes.sample_posterior(target, prior, beta, run)
     optimum = routes.complexity(sample, prior, lam, run)
     draws = target.evaluate(sample.target.centred(sample.points))
@@ -102,9 +100,7 @@ def fit_gaussian(problem: "PyMCProblem", lam: float, run: Run, family: str) -> E
                 break
             size *= 4
     member = gaussians.member(theta)
-    batches = [
-        target.evaluate(member.colour(_noise(max(512, 20 * min(d, 200)), d, rng))) for _ in range(BATCHES)
-    ]
+    batches = [target.evaluate(member.colour(_noise(max(512, 20 * min(d, 200)), d, rng))) for _ in range(BATCHES)]
     if sample.walls and not all(batch.usable(beta).all() for batch in batches):
         raise Unsupported(
             "The model's density is zero on part of the unconstrained space, so every Gaussian has infinite loss."
@@ -112,9 +108,7 @@ def fit_gaussian(problem: "PyMCProblem", lam: float, run: Run, family: str) -> E
     losses = np.array([-batch.log_lik.mean() for batch in batches])
     kls = np.array([(member.log_density(b.x) - b.value(0)).mean() for b in batches]) + prior.log_mass[0]
     loss, kl, objective = (
-        Quantity(
-            float(v.mean()), float(np.hypot(v.std(ddof=1) / np.sqrt(BATCHES), extra) + 1e-9), MONTE_CARLO
-        )
+        Quantity(float(v.mean()), float(np.hypot(v.std(ddof=1) / np.sqrt(BATCHES), extra) + 1e-9), MONTE_CARLO)
         for v, extra in (
             (losses, 0.0),
             (kls, prior.log_mass[1]),
@@ -123,9 +117,7 @@ def fit_gaussian(problem: "PyMCProblem", lam: float, run: Run, family: str) -> E
     )
     doubts = list(filter(None, [prior.failure]))
     if not remaining < TOLERANCE * max(1, d / 20) or not np.isfinite(losses).all():
-        doubts.append(
-            f"The optimiser has not converged: about {lam * remaining:.2g} nats of objective remain to gain."
-        )
+        doubts.append(f"The optimiser has not converged: about {lam * remaining:.2g} nats of objective remain to gain.")
     points = target.evaluate(member.sample(run.size, rng))
     log_w = member.log_density(points.x) - points.value(0) + prior.log_mass[0]
     groups = problem.groups(points.x, points.log_lik, log_w, run.chains, run)

@@ -28,13 +28,9 @@ def _draws(problem: Problem, groups: Groups, target: Target) -> np.ndarray:
         base, _, inside = name.rstrip("]").partition("[")
         posterior = problem.posterior(groups, [base])
         variable = posterior[checks.choice(base, "target", list(map(str, posterior.data_vars)))]
-        for dim, label in zip(
-            variable.dims[2:], filter(None, map(str.strip, inside.split(","))), strict=False
-        ):
+        for dim, label in zip(variable.dims[2:], filter(None, map(str.strip, inside.split(","))), strict=False):
             labels = list(variable[dim].values.astype(str))
-            variable = variable.isel(
-                {dim: labels.index(checks.choice(label, f"The index of {base!r}", labels))}
-            )
+            variable = variable.isel({dim: labels.index(checks.choice(label, f"The index of {base!r}", labels))})
         columns.append(variable.values.reshape(variable.shape[0] * variable.shape[1], -1))
     return np.concatenate(columns, axis=1).astype(float)
 
@@ -98,21 +94,16 @@ def coverage(
             )
         work = partial(_replicate, problem, lam, target, level, start, estimate, run)
         outcomes = [
-            outcome
-            for _, outcome in completed(work, seeds[:count], executor, run, f"Bootstrap at λ = {lam:.3g}")
+            outcome for _, outcome in completed(work, seeds[:count], executor, run, f"Bootstrap at λ = {lam:.3g}")
         ]
         good = [outcome for outcome in outcomes if not isinstance(outcome, BaseException)]
         if len(good) < count:
             error = next(outcome for outcome in outcomes if isinstance(outcome, BaseException))
             if not good:
                 raise error
-            doubts.append(
-                f"At λ = {lam:.3g}, {count - len(good)} of {count} bootstrap fits failed: {error!r}"
-            )
+            doubts.append(f"At λ = {lam:.3g}, {count - len(good)} of {count} bootstrap fits failed: {error!r}")
         if len(shaky := [doubt for _, doubt in good if doubt]) > count / 10:
-            doubts.append(
-                f"At λ = {lam:.3g}, {len(shaky)} of {count} bootstrap fits are in doubt. {shaky[0]}"
-            )
+            doubts.append(f"At λ = {lam:.3g}, {len(shaky)} of {count} bootstrap fits are in doubt. {shaky[0]}")
         return np.sort([reach for reach, _ in good])
 
     free = lams is None
@@ -131,9 +122,7 @@ def coverage(
         doubts.clear()
     found = along(lams, lambda lam: reaches(lam, bootstraps), run, "Coverage")
     shares = [(np.mean(reach <= 1), reach.size) for reach in found]
-    criterion, mcse = padded(
-        [(p, np.sqrt(max(p * (1 - p), 1 / size) / size)) for p, size in shares], lams.size
-    )
+    criterion, mcse = padded([(p, np.sqrt(max(p * (1 - p), 1 / size) / size)) for p, size in shares], lams.size)
     # How far the sets must still grow falls with λ; the chosen λ is where it crosses 1.
     excess = np.log([np.quantile(reach, level) + 1e-300 for reach in found])
     crossing = np.interp(0.0, -np.minimum.accumulate(excess), np.log(lams[: len(found)]))
@@ -157,12 +146,8 @@ def fisher(problem: Problem, lams: np.ndarray | None, run: Run) -> Curve:
     gradients = gradients * np.sqrt(problem.point_weights)[:, None]
     scale = np.sqrt(np.diag(hessian))
     if len(gradients) <= len(hessian) or np.linalg.cond(gradients / scale) > 1e5:
-        raise Unsupported(
-            'method="fisher" needs more observations than parameters, each with a gradient of its own.'
-        )
+        raise Unsupported('method="fisher" needs more observations than parameters, each with a gradient of its own.')
     matched = float(np.trace(hessian) / np.trace(hessian @ np.linalg.solve(gradients.T @ gradients, hessian)))
     grid = matched * 2.0 ** np.linspace(-2, 2, 9) if lams is None else lams
     criterion = np.abs(np.log(grid / matched))
-    return Curve(
-        grid, criterion, np.zeros(grid.size), float(grid[criterion.argmin()]), attrs={"matched": matched}
-    )
+    return Curve(grid, criterion, np.zeros(grid.size), float(grid[criterion.argmin()]), attrs={"matched": matched})

@@ -12,14 +12,10 @@ from infocomp.result import Groups
 from infocomp.selection.curve import Curve
 
 
-def leave_one_out(
-    problem: Problem, lams: np.ndarray, run: Run, *, max_refits: int = 50, executor: Any = None
-) -> Curve:
+def leave_one_out(problem: Problem, lams: np.ndarray, run: Run, *, max_refits: int = 50, executor: Any = None) -> Curve:
     """See `select_lambda` for the options."""
     if problem.record.measure == "loss":
-        raise Unsupported(
-            'A general loss has no predictive density to score. Use method="safebayes" or "coverage".'
-        )
+        raise Unsupported('A general loss has no predictive density to score. Use method="safebayes" or "coverage".')
     max_refits, weights = checks.count(max_refits, "max_refits", least=0), problem.point_weights
     doubts: list[str] = []
     previous: Groups | None = None

@@ -22,17 +22,13 @@ class Curve:
     attrs: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def minimised(
-        cls, lams: np.ndarray, points: list[tuple[float, float]], doubts: list[str], **attrs: Any
-    ) -> "Curve":
+    def minimised(cls, lams: np.ndarray, points: list[tuple[float, float]], doubts: list[str], **attrs: Any) -> "Curve":
         """From the first values of a loss and their errors. Ties go to the smallest λ."""
         criterion, mcse = padded(points, lams.size)
         best = int(np.nanargmin(criterion))
         with np.errstate(invalid="ignore"):
             apart = criterion - criterion[best] > np.maximum(2 * np.hypot(mcse, mcse[best]), NEGLIGIBLE)
-        return cls(
-            lams, criterion, mcse, float(lams[best]), len(points) > 1 and not apart.any(), doubts, attrs
-        )
+        return cls(lams, criterion, mcse, float(lams[best]), len(points) > 1 and not apart.any(), doubts, attrs)
 
 
 def padded(points: list[tuple[float, float]], size: int) -> np.ndarray:

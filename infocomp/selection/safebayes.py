@@ -53,9 +53,7 @@ def _sampled(
         seen = np.cumsum(times(weights[rows], values), axis=1) / lam
         with np.errstate(invalid="ignore"):
             log_weights = normalised(np.c_[np.zeros(len(values)), seen[:, :-1]], axis=0)
-            used = int(
-                np.argmin(np.r_[effective_size(log_weights, axis=0) >= KEPT_SHARE * len(values), False])
-            )
+            used = int(np.argmin(np.r_[effective_size(log_weights, axis=0) >= KEPT_SHARE * len(values), False]))
             log_weights, values, rows = log_weights[:, :used], values[:, :used], rows[:used]
             shares = np.exp(log_weights)
             if loss == "r-log":
@@ -106,11 +104,10 @@ def safebayes(
     if isinstance(order, str):
         checks.choice(order, "order", ["auto", "given", "shuffled"])
         shuffles = int(
-            order == "shuffled"
-            or (order == "auto" and problem.exchangeable and looks_sorted(problem.responses))
+            order == "shuffled" or (order == "auto" and problem.exchangeable and looks_sorted(problem.responses))
         )
     else:
-        shuffles = checks.count(order, "order")
+        shuffles = checks.count(order, "order", most=1000)
     if shuffles and not problem.exchangeable:
         raise Unsupported("A sequence is scored in its own order.")
     orders = [run.rng.permutation(n) for _ in range(shuffles)] or [np.arange(n)]

@@ -85,11 +85,7 @@ def select_lambda(
         If the best λ is at the edge of the grid, or the curve is flat.
     """
     function, aim, meaning, refits = METHODS[checks.choice(method, "method", list(METHODS))]
-    own = {
-        name: options.pop(name)
-        for name in list(inspect.signature(function).parameters)[3:]
-        if name in options
-    }
+    own = {name: options.pop(name) for name in list(inspect.signature(function).parameters)[3:] if name in options}
     lams = checks.lams(lam) if lam is not None else DEFAULT_LAMS if aim == "prediction" else None
     problem, run = prepare(model, data, potentials, data_weights, nan_policy, **options)
     need_pointwise(problem.record.no_pointwise, problem.record.n, f"method={method!r}")
@@ -101,9 +97,7 @@ def select_lambda(
     curve = function(problem, lams, small, **own)
     reached = curve.lam[~np.isnan(curve.criterion)]
     if reached.size < curve.lam.size:
-        curve.doubts.append(
-            f"The selection was interrupted after {reached.size} of {curve.lam.size} values of λ."
-        )
+        curve.doubts.append(f"The selection was interrupted after {reached.size} of {curve.lam.size} values of λ.")
     at_edge = reached.size > 1 and bool(np.isclose(curve.chosen, reached[[0, -1]], rtol=1e-9, atol=0).any())
     notes = [
         f"The criterion is flat from λ = {reached[0]:.3g} to {reached[-1]:.3g}: the data hardly prefer any of them."

@@ -20,8 +20,7 @@ def main(arguments):
             [argument]
             if "." in argument
             else [
-                f"{argument}.{f.__name__}"
-                for f in importlib.import_module(f"tests.benchmarks.{argument}").BENCHMARKS
+                f"{argument}.{f.__name__}" for f in importlib.import_module(f"tests.benchmarks.{argument}").BENCHMARKS
             ]
         )
         for name in names:

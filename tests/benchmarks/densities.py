@@ -17,18 +17,14 @@ class Mix:
 
     def sample(self, n, rng):
         counts = rng.multinomial(n, self.weights)
-        x = np.concatenate(
-            [part.rvs(count, random_state=rng) for part, count in zip(self.parts, counts, strict=True)]
-        )
+        x = np.concatenate([part.rvs(count, random_state=rng) for part, count in zip(self.parts, counts, strict=True)])
         return self.shift + self.scale * rng.permutation(x)
 
     def nodes(self, size=3000):
         """Points and weights that integrate against the density."""
         u = stats.norm.cdf(np.linspace(-5, 5, size + 1))
         x = np.concatenate([part.ppf((u[1:] + u[:-1]) / 2) for part in self.parts])
-        return self.shift + self.scale * x, np.concatenate(
-            [w * np.diff(u) / (u[-1] - u[0]) for w in self.weights]
-        )
+        return self.shift + self.scale * x, np.concatenate([w * np.diff(u) / (u[-1] - u[0]) for w in self.weights])
 
 
 def normals(*triples):
@@ -47,10 +43,7 @@ REFERENCE = {
     "Cauchy": one(stats.cauchy()),
     "uniform": one(stats.uniform()),
     "step": Mix(
-        *(
-            (w, stats.uniform(a, b - a))
-            for w, a, b in zip([0.15, 0.35, 0.1, 0.3, 0.1], STEPS, STEPS[1:], strict=False)
-        )
+        *((w, stats.uniform(a, b - a)) for w, a, b in zip([0.15, 0.35, 0.1, 0.3, 0.1], STEPS, STEPS[1:], strict=False))
     ),
     "spiky": normals((7, 0, 1), (1, -1, 0.01), (1, 0.3, 0.003), (1, 1.5, 0.03)),
 }

@@ -74,8 +74,7 @@ def density_accuracy():
         for n in (1000, 10_000):
             samples = [truth.sample(n, RNG) for _ in range(10)]
             rows[name, n] = {
-                label: 1000 * np.mean([error(truth, method, x) for x in samples])
-                for label, method in methods.items()
+                label: 1000 * np.mean([error(truth, method, x) for x in samples]) for label, method in methods.items()
             }
     table = pd.DataFrame(rows).T
     table["best peer"] = table.iloc[:, 2:].min(axis=1)
@@ -119,14 +118,10 @@ def start_up():
     def run(code):
         return lambda _: subprocess.run([sys.executable, "-c", code], check=True)
 
-    first = (
-        "import numpy, infocomp as ic; ic.mdl(ic.Histograms(), numpy.random.default_rng().normal(size=1000))"
-    )
+    first = "import numpy, infocomp as ic; ic.mdl(ic.Histograms(), numpy.random.default_rng().normal(size=1000))"
     report(
         "a new process",
-        side_by_side(
-            5, **{"first histogram": run(first), "import xarray, numba": run("import xarray, numba")}
-        ),
+        side_by_side(5, **{"first histogram": run(first), "import xarray, numba": run("import xarray, numba")}),
     )
 
 

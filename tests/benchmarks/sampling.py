@@ -100,9 +100,7 @@ def evidence():
         return {"dynesty": nested, "nautilus": neural}
 
     def smc(truth):
-        values = pm.sample_smc(model=truth.model(), progressbar=False)["sample_stats"][
-            "log_marginal_likelihood"
-        ].values
+        values = pm.sample_smc(model=truth.model(), progressbar=False)["sample_stats"]["log_marginal_likelihood"].values
         return np.mean(
             [np.array(chain, dtype=float)[np.isfinite(np.array(chain, dtype=float))][-1] for chain in values]
         )
@@ -112,9 +110,7 @@ def evidence():
         for _ in range(3):
             truth = regression(n, d)
             works = {
-                "ic.gibbs": lambda t=truth: float(
-                    ic.gibbs(t.model(), progressbar=False)["complexity"]["log_z"]
-                ),
+                "ic.gibbs": lambda t=truth: float(ic.gibbs(t.model(), progressbar=False)["complexity"]["log_z"]),
                 "pm.sample_smc": lambda t=truth: smc(t),
             }
             for name, work in (works | (peers(truth) if d == 10 else {})).items():

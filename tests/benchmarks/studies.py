@@ -58,9 +58,7 @@ def two_workers():
     times = {}
     for workers in (2, 1):
         with (
-            LocalCluster(
-                n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-            ) as cluster,
+            LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
             Client(cluster) as client,
         ):
             study(client, 4)

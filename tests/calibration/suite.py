@@ -22,9 +22,7 @@ def case(**variants):
     def register(function):
         for name, arguments in (variants or {"": ()}).items():
             CASES[f"{function.__name__} {name}".strip()] = (
-                partial(function, *arguments)
-                if isinstance(arguments, tuple)
-                else partial(function, arguments)
+                partial(function, *arguments) if isinstance(arguments, tuple) else partial(function, arguments)
             )
         return function
 
@@ -38,9 +36,7 @@ def rng():
 def axis(prior, centre, width, size=1200):
     """Cells that are fine near `centre` and reach into the prior's far tails: midpoints and log prior masses."""
     tails = prior.ppf(stats.norm.cdf(np.linspace(-6, 6, size // 3)))
-    edges = np.unique(
-        np.r_[tails, centre + width * np.sinh(np.linspace(-7, 7, size))].clip(tails[0], tails[-1])
-    )
+    edges = np.unique(np.r_[tails, centre + width * np.sinh(np.linspace(-7, 7, size))].clip(tails[0], tails[-1]))
     with np.errstate(divide="ignore"):
         return (edges[1:] + edges[:-1]) / 2, np.log(np.diff(prior.cdf(edges)))
 
@@ -88,9 +84,7 @@ def linear(scales, correlation):
 def far_from_the_start():
     y = rng().normal(1e6, 1, 20)
     pm.Normal("y", pm.Normal("mu", 0, 1e6), observed=y)
-    return lambda lam: (
-        norm(y, y.mean()).sum() / lam + np.log(2 * np.pi * lam / 20) / 2 + norm(y.mean(), 0, 1e6)
-    )
+    return lambda lam: norm(y, y.mean()).sum() / lam + np.log(2 * np.pi * lam / 20) / 2 + norm(y.mean(), 0, 1e6)
 
 
 @case()
@@ -147,9 +141,7 @@ def simplex(k, a):
     y = rng().choice(k, 60, p=rng().dirichlet(np.full(k, a)))
     pm.Categorical("y", pm.Dirichlet("p", np.full(k, a)), observed=y)
     return lambda lam: (
-        (gammaln(a + np.bincount(y, minlength=k) / lam) - gammaln(a)).sum()
-        + gammaln(k * a)
-        - gammaln(k * a + 60 / lam)
+        (gammaln(a + np.bincount(y, minlength=k) / lam) - gammaln(a)).sum() + gammaln(k * a) - gammaln(k * a + 60 / lam)
     )
 
 
@@ -215,9 +207,7 @@ def beta_binomial_groups():
 def horseshoe():
     y = np.r_[rng().normal(size=7), 4, -5, 7]
     pm.Normal("y", pm.Normal("b", 0, pm.HalfCauchy("local", 1, shape=10)), observed=y)
-    return lambda lam: sum(
-        normal_hierarchy(np.array([v]), np.ones(1), lam, 1e-6, stats.halfcauchy()) for v in y
-    )
+    return lambda lam: sum(normal_hierarchy(np.array([v]), np.ones(1), lam, 1e-6, stats.halfcauchy()) for v in y)
 
 
 @case(Laplace=(pm.Laplace, stats.laplace(), 20), Cauchy=(pm.Cauchy, stats.cauchy(), 10))
@@ -276,12 +266,8 @@ def gamma_shape_and_rate():
 @case()
 def censored_survival():
     y = np.minimum(rng().weibull(1.5, 25), 1.2)
-    pm.Censored(
-        "y", pm.Weibull.dist(pm.LogNormal("k", 0, 0.7), pm.LogNormal("s")), lower=None, upper=1.2, observed=y
-    )
-    log_lik = total(
-        lambda v, k, s: stats.weibull_min.logpdf(v, k, scale=s) if v < 1.2 else -((v / s) ** k), y
-    )
+    pm.Censored("y", pm.Weibull.dist(pm.LogNormal("k", 0, 0.7), pm.LogNormal("s")), lower=None, upper=1.2, observed=y)
+    log_lik = total(lambda v, k, s: stats.weibull_min.logpdf(v, k, scale=s) if v < 1.2 else -((v / s) ** k), y)
     return quadrature(log_lik, axis(stats.lognorm(0.7), 1.5, 0.1), axis(stats.lognorm(1), 1, 0.1))
 
 
@@ -313,9 +299,7 @@ def ordered_means():
     )
     free = gaussian(y, np.eye(2), 0.3)
     return lambda lam: (
-        free(lam)
-        + np.log(2)
-        + stats.norm.logcdf(-0.6 / (1 + 0.09 * lam) / np.sqrt(0.18 * lam / (1 + 0.09 * lam)))
+        free(lam) + np.log(2) + stats.norm.logcdf(-0.6 / (1 + 0.09 * lam) / np.sqrt(0.18 * lam / (1 + 0.09 * lam)))
     )
 
 
@@ -328,10 +312,7 @@ def ordered_means():
 def curved(function, y, sigma):
     pm.Normal("y", function(pm.Normal("a", 0.3, 1.5), pm.Normal("b", 0, 1.5)), sigma, observed=y)
     edges = np.linspace(-9, 9, 1801)
-    axes = [
-        ((edges[1:] + edges[:-1]) / 2, norm((edges[1:] + edges[:-1]) / 2, m, 1.5) + np.log(0.01))
-        for m in (0.3, 0)
-    ]
+    axes = [((edges[1:] + edges[:-1]) / 2, norm((edges[1:] + edges[:-1]) / 2, m, 1.5) + np.log(0.01)) for m in (0.3, 0)]
     return quadrature(lambda a, b: norm(y, function(a, b), sigma), *axes)
 
 
@@ -350,9 +331,7 @@ def aliased_frequency():
 def cauchy_clusters():
     y = np.array([-8.2, -8, -7.9, 6, 6.1, 6.3])
     pm.Cauchy("y", pm.Normal("mu", 1, 10), 0.3, observed=y)
-    return quadrature(
-        total(lambda v, m: stats.cauchy.logpdf(v, m, 0.3), y), axis(stats.norm(1, 10), 0, 10, 100_000)
-    )
+    return quadrature(total(lambda v, m: stats.cauchy.logpdf(v, m, 0.3), y), axis(stats.norm(1, 10), 0, 10, 100_000))
 
 
 @case()
@@ -370,9 +349,7 @@ def signs():
     """Six parameters known only up to their signs: 64 modes of unequal mass."""
     y = np.linspace(1, 4, 6)
     pm.Normal("y", pm.Normal("x", 0.4, 1.5, shape=6) ** 2, 0.4, observed=y)
-    parts = [
-        quadrature(lambda x, v=v: norm(v, x**2, 0.4), axis(stats.norm(0.4, 1.5), 0, 2, 20_000)) for v in y
-    ]
+    parts = [quadrature(lambda x, v=v: norm(v, x**2, 0.4), axis(stats.norm(0.4, 1.5), 0, 2, 20_000)) for v in y]
     return lambda lam: sum(part(lam) for part in parts)
 
 
@@ -391,16 +368,10 @@ def switch_point():
     pm.Poisson("y", pt.switch(np.arange(40) < pm.DiscreteUniform("k", 0, 40), rates[0], rates[1]), observed=y)
 
     def side(part, lam):
-        return (
-            np.log(0.5)
-            + gammaln(1 + part.sum() / lam)
-            - (1 + part.sum() / lam) * np.log(0.5 + part.size / lam)
-        )
+        return np.log(0.5) + gammaln(1 + part.sum() / lam) - (1 + part.sum() / lam) * np.log(0.5 + part.size / lam)
 
     return lambda lam: (
-        logsumexp([side(y[:k], lam) + side(y[k:], lam) for k in range(41)])
-        - np.log(41)
-        - gammaln(y + 1).sum() / lam
+        logsumexp([side(y[:k], lam) + side(y[k:], lam) for k in range(41)]) - np.log(41) - gammaln(y + 1).sum() / lam
     )
 
 
@@ -417,6 +388,4 @@ def variable_selection():
 def unknown_population():
     y, size = rng().binomial(60, 0.3, 8), np.arange(400)
     pm.Binomial("y", pm.Poisson("size", 50), 0.3, observed=y)
-    return quadrature(
-        total(lambda v, n: stats.binom.logpmf(v, n, 0.3), y), (size, stats.poisson.logpmf(size, 50))
-    )
+    return quadrature(total(lambda v, n: stats.binom.logpmf(v, n, 0.3), y), (size, stats.poisson.logpmf(size, 50)))

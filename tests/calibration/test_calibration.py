@@ -28,17 +28,11 @@ def measure(name, seeds=3):
         for seed in range(seeds):
             start = time.perf_counter()
             with warnings.catch_warnings(action="ignore", category=ic.ReliabilityWarning):
-                fit = ic.gibbs(
-                    model, lam=lam, random_seed=[SEED, seed, int(4 * lam)], progressbar=False, cores=1
-                )
+                fit = ic.gibbs(model, lam=lam, random_seed=[SEED, seed, int(4 * lam)], progressbar=False, cores=1)
             table = fit["complexity"]
             found = float(table["log_z"]) - exact, float(table["log_z_mcse"]), bool(table["reliable"])
-            rows.append(
-                (name, lam, *found, fit.attrs["sampler"], time.perf_counter() - start, table["reason"].item())
-            )
-    return pd.DataFrame(
-        rows, columns=["model", "lam", "error", "mcse", "reliable", "sampler", "seconds", "reason"]
-    )
+            rows.append((name, lam, *found, fit.attrs["sampler"], time.perf_counter() - start, table["reason"].item()))
+    return pd.DataFrame(rows, columns=["model", "lam", "error", "mcse", "reliable", "sampler", "seconds", "reason"])
 
 
 def test_errors_and_verdicts():
@@ -79,9 +73,7 @@ def test_simulation_based_calibration(lam):
         theta = rng.normal(mu, tau, 6)
         y = rng.normal(theta, 1, (round(1 / lam), 6)).mean(axis=0)
         posterior = (
-            swapper.problem({"y": y}, 6)
-            .gibbs(lam, Run(500, chains=2, rng=rng, progressbar=False))
-            .groups["posterior"]
+            swapper.problem({"y": y}, 6).gibbs(lam, Run(500, chains=2, rng=rng, progressbar=False)).groups["posterior"]
         )
         draws = posterior["mu"], posterior["tau"], posterior["theta"][..., 0]
         ranks.append([np.mean(d.values < value) for d, value in zip(draws, (mu, tau, theta[0]), strict=True)])

@@ -26,9 +26,7 @@ class DensityModel(Model):
     default_draws = 250
     prior: PiecePrior
 
-    def __init__(
-        self, support: Any, resolution: float | None, location: Any, scale: Any, cells: int | None
-    ) -> None:
+    def __init__(self, support: Any, resolution: float | None, location: Any, scale: Any, cells: int | None) -> None:
         bounds = np.array([-np.inf, np.inf] if support is None else support, dtype=object)
         if bounds.shape[-1:] != (2,) or bounds.ndim > 2:
             raise ValueError("support must be a pair (low, high), or one pair per column.")
@@ -55,8 +53,7 @@ class DensityModel(Model):
         try:
             low, high = np.broadcast_to(self.support, (axes, 2))[axis]
             location, scale = (
-                None if v is None else float(np.broadcast_to(v, axes)[axis])
-                for v in (self.location, self.scale)
+                None if v is None else float(np.broadcast_to(v, axes)[axis]) for v in (self.location, self.scale)
             )
         except ValueError:
             raise ValueError(
@@ -221,9 +218,5 @@ class LineProblem(DensityProblem):
 
     def data_groups(self) -> dict[str, xr.Dataset]:
         values, shares = self.grid.data.atoms()
-        atoms = (
-            {"atoms": xr.Dataset({"value": ("atom:", values), "share": ("atom:", shares)})}
-            if values.size
-            else {}
-        )
+        atoms = {"atoms": xr.Dataset({"value": ("atom:", values), "share": ("atom:", shares)})} if values.size else {}
         return super().data_groups() | atoms

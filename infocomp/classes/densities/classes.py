@@ -70,9 +70,7 @@ class Histograms(DensityModel):
         self.bins: Any = (
             checks.choice(bins, "bins", ["irregular", "equal"])
             if isinstance(bins, str)
-            else np.unique(
-                [checks.count(k, "bins", most=MAX_BINS) for k in np.ravel(np.array(bins, dtype=object))]
-            )
+            else np.unique([checks.count(k, "bins", most=MAX_BINS) for k in np.ravel(np.array(bins, dtype=object))])
         )
         self.irregular = isinstance(bins, str) and bins == "irregular"
         self.coder, self.code = (
@@ -119,9 +117,7 @@ class PiecewisePolynomials(DensityModel):
     ) -> None:
         super().__init__(support, resolution, location, scale, cells)
         degree = checks.count(max_degree, "max_degree", most=MAX_DEGREE)
-        self.prior = PiecePrior(
-            1.0, sd=_SD[:degree], log_degree=normalised(np.log(_DEGREE_WEIGHTS[: degree + 1]))
-        )
+        self.prior = PiecePrior(1.0, sd=_SD[:degree], log_degree=normalised(np.log(_DEGREE_WEIGHTS[: degree + 1])))
 
     def on_line(self, *arguments: Any) -> LineProblem:
         return IrregularProblem(self, *arguments)
@@ -187,9 +183,7 @@ def bin_edges(data: Any, **options: Any) -> np.ndarray:
     """
     if isinstance(data, xr.DataTree):
         if "partition" not in result.check(data).children:
-            raise checks.Unsupported(
-                "Only an MDL fit of a density in one dimension has a single set of edges."
-            )
+            raise checks.Unsupported("Only an MDL fit of a density in one dimension has a single set of edges.")
         return data["partition"]["edges"].values
     lam, nan_policy = checks.lam(options.pop("lam", 1.0)), options.pop("nan_policy", "raise")
     problem = Histograms(**options).given(data, None, nan_policy)

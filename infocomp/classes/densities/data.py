@@ -57,15 +57,11 @@ class Sorted:
             if distinct.size == self.values.size > 1:
                 return self
             if distinct.size < 5:
-                resolution = (
-                    max(_decimal_step(distinct), gaps.min() / 100) if gaps.size else _decimal_step(distinct)
-                )
+                resolution = max(_decimal_step(distinct), gaps.min() / 100) if gaps.size else _decimal_step(distinct)
                 resolution = min(resolution, gaps.min(initial=np.inf))
             else:
                 # Values that were converted from another unit, or heaped, leave a few gaps below the real step.
-                resolution = (
-                    np.quantile(gaps, 0.25, method="lower") if np.mean(counts > 1) > 0.3 else gaps.min()
-                )
+                resolution = np.quantile(gaps, 0.25, method="lower") if np.mean(counts > 1) > 0.3 else gaps.min()
                 steps = np.round(gaps / resolution)
                 resolution = gaps[steps == 1].sum() / (steps == 1).sum()
             floor = 4 * _NOISE * np.abs(distinct[[distinct.size // 4, 3 * distinct.size // 4]]).max()
@@ -112,11 +108,7 @@ class Sorted:
             return self.values, np.ones(self.values.size) if self.weights is None else self.weights
         index = np.round((self.values - self.anchor) / self.resolution)
         starts = np.r_[0, np.flatnonzero(np.diff(index)) + 1]
-        counts = (
-            np.diff(np.r_[starts, index.size])
-            if self.weights is None
-            else np.add.reduceat(self.weights, starts)
-        )
+        counts = np.diff(np.r_[starts, index.size]) if self.weights is None else np.add.reduceat(self.weights, starts)
         return self.cells(self.values[starts], support).ravel(), np.outer(counts, CELL_WEIGHTS).ravel()
 
     def location_and_scale(self) -> tuple[float, float]:
@@ -137,9 +129,7 @@ class Sorted:
         if not self.resolution:
             return np.empty(0), np.empty(0)
         values = self._runs[0] if self.weights is not None else self._runs[0][self._runs[1] >= 5]
-        near = np.diff(
-            self.below(values[:, None] + self.resolution * np.array([-2.5, -0.5, 0.5, 2.5])), axis=1
-        )
+        near = np.diff(self.below(values[:, None] + self.resolution * np.array([-2.5, -0.5, 0.5, 2.5])), axis=1)
         found = near[:, 1] >= 5 + 5 * near[:, [0, 2]].max(axis=1)
         return values[found], near[found, 1] / self.total
 

@@ -76,8 +76,7 @@ class DyadicProblem(DensityProblem):
         self.depth = 1
         while (
             self.depth < np.log2(model.sample_size or len(x)) + 2 * d
-            and sum(comb(t + d - 1, d - 1) * 2**t for t in range(self.depth + 2))
-            <= MAX_BOXES[self.sd.size > 0]
+            and sum(comb(t + d - 1, d - 1) * 2**t for t in range(self.depth + 2)) <= MAX_BOXES[self.sd.size > 0]
         ):
             self.depth += 1
         # Rounded values are spread over their cells by a fixed sequence, so that boxes cannot close in on ties.
@@ -111,11 +110,7 @@ class DyadicProblem(DensityProblem):
     def _levels(self) -> list[Level]:
         """Coarse to fine."""
         return sorted(
-            (
-                level
-                for level in product(range(self.depth + 1), repeat=len(self.axes))
-                if sum(level) <= self.depth
-            ),
+            (level for level in product(range(self.depth + 1), repeat=len(self.axes)) if sum(level) <= self.depth),
             key=sum,
         )
 
@@ -132,9 +127,9 @@ class DyadicProblem(DensityProblem):
                 index = np.zeros(len(self.x), dtype=np.int64)
                 for axis, bits in enumerate(level):
                     index = index << bits | digits[axis] >> (self.depth - bits) if bits else index
-                found[level] = np.stack(
-                    [np.bincount(index, c, 2**self.depth) for c in columns], axis=-1
-                ).reshape(*(2**bits for bits in level), -1)
+                found[level] = np.stack([np.bincount(index, c, 2**self.depth) for c in columns], axis=-1).reshape(
+                    *(2**bits for bits in level), -1
+                )
             else:
                 found[level] = np.add(*_halves(found[_finer(level, 0)], 0))
         return found
@@ -151,8 +146,7 @@ class DyadicProblem(DensityProblem):
             sums[..., axis, 0] = stretch * raw[..., 0] - shift * n
             if self.sd.size > 1:
                 sums[..., axis, 1] = (
-                    1.5 * (stretch**2 * raw[..., 1] - 2 * stretch * shift * raw[..., 0] + shift**2 * n)
-                    - n / 2
+                    1.5 * (stretch**2 * raw[..., 1] - 2 * stretch * shift * raw[..., 0] + shift**2 * n) - n / 2
                 )
         return sums
 
@@ -167,9 +161,7 @@ class DyadicProblem(DensityProblem):
                 np.ones((*moments.shape[:-1], 0, 1)),
             )
             if self.sd.size:
-                scores = shapes.all_integrals(
-                    sums.reshape(-1, self.sd.size), np.repeat(n.ravel(), d), self.sd
-                )
+                scores = shapes.all_integrals(sums.reshape(-1, self.sd.size), np.repeat(n.ravel(), d), self.sd)
                 each, degree = _pick(scores.reshape(*n.shape, d, -1) + log_degree, maximise)
                 leaf = each.sum(axis=-1)
             options = [leaf + np.full(n.shape, np.log(STOP) if sum(level) < self.depth else 0.0)]
@@ -222,9 +214,7 @@ class DyadicProblem(DensityProblem):
                     _halves(flow[_finer(level, axis)], axis),
                     strict=True,
                 ):
-                    log_lik += (
-                        split[..., 0] * n * (digamma(a + n) - digamma(2 * a + boxes.n) + np.log(2))
-                    ).sum()
+                    log_lik += (split[..., 0] * n * (digamma(a + n) - digamma(2 * a + boxes.n) + np.log(2))).sum()
                     half += split * np.stack([np.ones_like(n), (a + n) / (2 * a + boxes.n)], axis=-1)
             reach, mass = np.moveaxis(here * boxes.choice[..., :1], -1, 0)
             index = np.argwhere(reach > 1e-6)
@@ -242,9 +232,7 @@ class DyadicProblem(DensityProblem):
         pieces, log_lik = [], np.zeros(run.size)
 
         def picked(probabilities: np.ndarray) -> np.ndarray:
-            return (probabilities.cumsum(axis=-1)[..., :-1] < rng.random((*probabilities.shape[:-1], 1))).sum(
-                axis=-1
-            )
+            return (probabilities.cumsum(axis=-1)[..., :-1] < rng.random((*probabilities.shape[:-1], 1))).sum(axis=-1)
 
         for level in (level for level in self._levels() if level in waiting):
             boxes, (owner, index, mass) = (
@@ -255,9 +243,7 @@ class DyadicProblem(DensityProblem):
             for axis in np.unique(choice[choice > 0]) - 1:
                 rows, step = choice == axis + 1, np.eye(d, dtype=int)[axis]
                 halves = [index[rows] * (1 + step) + side * step for side in (0, 1)]
-                shares = (
-                    rng.gamma([a + solved[_finer(level, axis)].n[tuple(half.T)] for half in halves]) + 1e-300
-                )
+                shares = rng.gamma([a + solved[_finer(level, axis)].n[tuple(half.T)] for half in halves]) + 1e-300
                 waiting.setdefault(_finer(level, axis), []).extend(
                     (owner[rows], half, mass[rows] * share / shares.sum(axis=0))
                     for half, share in zip(halves, shares, strict=True)
@@ -268,9 +254,7 @@ class DyadicProblem(DensityProblem):
                 mode, root, _ = self._shapes(boxes, index, picked(boxes.degree[at]))
                 theta = mode + np.einsum("ixab,ixb->ixa", root, rng.standard_normal(mode.shape))
             height = np.log(mass) + sum(level) * np.log(2) - shapes.log_normaliser(theta).sum(axis=1)
-            log_lik += np.bincount(
-                owner, boxes.n[at] * height + (theta * boxes.sums[at]).sum(axis=(1, 2)), run.size
-            )
+            log_lik += np.bincount(owner, boxes.n[at] * height + (theta * boxes.sums[at]).sum(axis=(1, 2)), run.size)
             pieces.append(self._pieces(level, index, theta, mass, owner))
         return pieces, log_lik
 

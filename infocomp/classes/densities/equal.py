@@ -20,9 +20,7 @@ from infocomp.result import Estimate
 
 def bin_counts(model: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
     """The numbers of bins in the class, and their log prior."""
-    bins = (
-        np.arange(1, min(int(5 * n ** (1 / 3)) + 1, 1000) + 1) if isinstance(model.bins, str) else model.bins
-    )
+    bins = np.arange(1, min(int(5 * n ** (1 / 3)) + 1, 1000) + 1) if isinstance(model.bins, str) else model.bins
     return bins, -priors.integer_code_length(bins, model.code) if bins.size > 1 else np.zeros(1)
 
 
@@ -42,9 +40,7 @@ class EqualProblem(LineProblem):
     def edges(self) -> list[np.ndarray]:
         """For each number of bins. Rounded data move them to the borders of its cells, which prevents a comb."""
         data, support = self.grid.data, self.grid.support
-        margin = data.resolution / 2 or (data.values[-1] - data.values[0] or self.line.scale) / (
-            self.record.n + 1
-        )
+        margin = data.resolution / 2 or (data.values[-1] - data.values[0] or self.line.scale) / (self.record.n + 1)
         low, high = np.where(self.open, [data.values[0] - margin, data.values[-1] + margin], support)
         return [
             np.unique(np.r_[low, data.snapped(np.linspace(low, high, k + 1)[1:-1]).clip(low, high), high])
@@ -55,9 +51,7 @@ class EqualProblem(LineProblem):
         grid, line, inside = self.grid, self.line, 1 - self.tail * self.open.sum()
         counts = [np.diff(grid.data.below(edges, grid.support[1])) for edges in self.edges]
         rows = [self.model.coder.fit(Counts.dense(c[None]), lam, estimator, self.sample_size) for c in counts]
-        offsets = [
-            c @ (np.log(inside) - np.log(np.diff(edges))) for c, edges in zip(counts, self.edges, strict=True)
-        ]
+        offsets = [c @ (np.log(inside) - np.log(np.diff(edges))) for c, edges in zip(counts, self.edges, strict=True)]
         mean_log_lik, kl = np.array(
             [(row.mean_log_lik[0] + offset, row.kl[0]) for row, offset in zip(rows, offsets, strict=True)]
         ).T

@@ -46,17 +46,13 @@ class Grid:
         bounded = np.isfinite(support).all()
         return cls(
             data,
-            Coordinate(LINEAR, support[0], support[1] - support[0])
-            if bounded
-            else Coordinate(UNIT, location, scale),
+            Coordinate(LINEAR, support[0], support[1] - support[0]) if bounded else Coordinate(UNIT, location, scale),
             support,
         )
 
     def position(self, u: np.ndarray) -> np.ndarray:
         x = self.data.snapped(self.unit.backward(u / 2.0**BITS))
-        return np.where(
-            u == 0, self.support[0], np.where(u == 1 << BITS, self.support[1], x.clip(*self.support))
-        )
+        return np.where(u == 0, self.support[0], np.where(u == 1 << BITS, self.support[1], x.clip(*self.support)))
 
     def cuts(self, u: np.ndarray) -> Cuts:
         """The distinct, finite cuts among these fractions. The ends of a stated support are always cuts, and free."""
@@ -79,12 +75,8 @@ class Grid:
         order = np.lexsort((-weight, x))
         with np.errstate(over="ignore", invalid="ignore"):
             # Cuts a few floats apart would make pieces whose width is rounding error.
-            apart = np.diff(x[order], prepend=-np.inf) > 4e-15 * np.maximum(
-                np.abs(x[order]), abs(self.unit.centre)
-            )
-            order = order[
-                apart & (np.abs(x[order] / self.unit.scale - self.unit.centre / self.unit.scale) < 1e295)
-            ]
+            apart = np.diff(x[order], prepend=-np.inf) > 4e-15 * np.maximum(np.abs(x[order]), abs(self.unit.centre))
+            order = order[apart & (np.abs(x[order] / self.unit.scale - self.unit.centre / self.unit.scale) < 1e295)]
         return Cuts(u[order], x[order], np.log(weight[order]), self.data.below(x[order], self.support[1]))
 
     def initial(self, cells: int) -> np.ndarray:
@@ -103,12 +95,8 @@ class Grid:
             low, high, counts = x[:, :2].ravel(), x[:, 1:].ravel(), (below[:, 1:] - below[:, :2]).ravel()
             with np.errstate(over="ignore", invalid="ignore"):
                 width = high - low
-                edge = ((low[:, None] <= ends) & (ends < high[:, None]) & (width[:, None] > slack)).any(
-                    axis=1
-                )
-                wide = width > np.maximum(
-                    1.5 * self.data.resolution, 1e-13 * np.minimum(np.abs(low), np.abs(high))
-                )
+                edge = ((low[:, None] <= ends) & (ends < high[:, None]) & (width[:, None] > slack)).any(axis=1)
+                wide = width > np.maximum(1.5 * self.data.resolution, 1e-13 * np.minimum(np.abs(low), np.abs(high)))
             left = u.reshape(-1, 3)[:, :2].ravel()[
                 wide & (edge | (counts > max(total / cells, 2.0)) | ((counts > 0) & (level < 5)))
             ]
@@ -127,9 +115,7 @@ class Grid:
             with np.errstate(over="ignore"):
                 expected = width[cell] * np.maximum(density[near], density[near + 1])
             gap = (cuts.u[near + side] - cuts.u[near])[:, None] / 2.0 ** np.arange(1, steps + 1)
-            ends = np.sort(
-                [cuts.u[near, None] + (gap * factor).astype(np.int64) for factor in (0.7, 1.4)], axis=0
-            )
+            ends = np.sort([cuts.u[near, None] + (gap * factor).astype(np.int64) for factor in (0.7, 1.4)], axis=0)
             found.append(simplest(*ends)[expected[:, None] > 2.0 ** np.arange(steps)])
         u = np.concatenate(found)
         return u[u % (1 << (BITS - self.bits)) == 0]

@@ -41,9 +41,7 @@ class Placed:
 class Partitions:
     """Sum-product for Gibbs; max-product over cuts and degrees for MDL, which is Gibbs in masses and shapes."""
 
-    def __init__(
-        self, grid: Grid, cuts: Cuts, placed: Placed, prior: PiecePrior, beta: float, maximise: bool
-    ) -> None:
+    def __init__(self, grid: Grid, cuts: Cuts, placed: Placed, prior: PiecePrior, beta: float, maximise: bool) -> None:
         self.grid, self.cuts, self.placed, self.prior, self.beta, self.maximise = (
             grid,
             cuts,
@@ -79,9 +77,7 @@ class Partitions:
             )
             piece = self.by_degree.max(axis=2) if maximise else logsumexp(self.by_degree, axis=2)
         else:
-            piece, first = flat_scores(
-                edges, beta * cuts.below, cuts.log_prior, start, prior.concentration, tilt
-            )
+            piece, first = flat_scores(edges, beta * cuts.below, cuts.log_prior, start, prior.concentration, tilt)
         self.scores = Scores(piece, first, start, end, by_count)
         if maximise:
             self.best, total = self.scores.best()
@@ -115,11 +111,7 @@ class Partitions:
         if not self.prior.sd.size:
             return np.ones((i.size, 1))
         scores = self.by_degree[j, i]
-        return (
-            np.eye(scores.shape[1])[scores.argmax(axis=1)]
-            if self.maximise
-            else np.exp(normalised(scores, axis=1))
-        )
+        return np.eye(scores.shape[1])[scores.argmax(axis=1)] if self.maximise else np.exp(normalised(scores, axis=1))
 
     def _count(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return self.beta * (self.cuts.below[j] - self.cuts.below[i])
@@ -127,9 +119,7 @@ class Partitions:
     def _sums(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return self.sums[j, i] if self.prior.sd.size else np.empty((i.size, 0))
 
-    def _shaped(
-        self, i: np.ndarray, j: np.ndarray, weight: np.ndarray, least: float
-    ) -> tuple[np.ndarray, ...]:
+    def _shaped(self, i: np.ndarray, j: np.ndarray, weight: np.ndarray, least: float) -> tuple[np.ndarray, ...]:
         """Split pieces by degree: i, j, weight, mode and mean tempered log-likelihood of each shape."""
         weight = weight[:, None] * self._degree_weights(i, j)
         rows, degree = np.nonzero(weight > least)
@@ -158,13 +148,9 @@ class Partitions:
         owner: np.ndarray,
     ) -> Pieces:
         index = np.full(i.size, coordinates.index((self.placed.coordinate,)))
-        return Pieces(
-            coordinates, index, self.edges[i, None], self.edges[j, None], theta[:, None], mass, owner
-        )
+        return Pieces(coordinates, index, self.edges[i, None], self.edges[j, None], theta[:, None], mass, owner)
 
-    def _tails(
-        self, coordinates: list, side: int, cut: np.ndarray, mass: np.ndarray, owner: np.ndarray
-    ) -> Pieces:
+    def _tails(self, coordinates: list, side: int, cut: np.ndarray, mass: np.ndarray, owner: np.ndarray) -> Pieces:
         return tail_pieces(self.grid, coordinates, side, self.cuts.x[cut], mass, owner, self.prior.sd.size)
 
     def mean(self, coordinates: list, share: float) -> list[Pieces]:
@@ -186,9 +172,7 @@ class Partitions:
         ]
         for side in np.flatnonzero(self.open):
             cut = np.flatnonzero(outer[side] > 1e-9 * unit[1])
-            parts.append(
-                self._tails(coordinates, side, cut, share * outer[side, cut] * self.prior.tail, 0 * cut)
-            )
+            parts.append(self._tails(coordinates, side, cut, share * outer[side, cut] * self.prior.tail, 0 * cut))
         return parts
 
     def draw(
@@ -205,20 +189,15 @@ class Partitions:
         log_lik = np.zeros(i.size)
         if self.prior.sd.size:
             degree = (self._degree_weights(i, j).cumsum(axis=1)[:, :-1] < rng.random((i.size, 1))).sum(axis=1)
-            _, one, same = np.unique(
-                (i * self.edges.size + j) * 8 + degree, return_index=True, return_inverse=True
-            )
-            modes, roots, _ = shapes.posteriors(
-                self._sums(i[one], j[one]), n[one], self.prior.sd, degree[one]
-            )
+            _, one, same = np.unique((i * self.edges.size + j) * 8 + degree, return_index=True, return_inverse=True)
+            modes, roots, _ = shapes.posteriors(self._sums(i[one], j[one]), n[one], self.prior.sd, degree[one])
             theta = modes[same] + np.einsum(
                 "iab,ib->ia", roots[same], rng.standard_normal((i.size, self.prior.sd.size))
             )
             log_lik = (theta * self._sums(i, j)).sum(axis=1) - n * shapes.log_normaliser(theta)
         masses = rng.gamma(self.prior.concentration + n) + 1e-300
         tails = (
-            np.maximum(np.exp(log_gamma(np.full((2, owners.size), self.prior.tail), rng)), 1e-200)
-            * self.open[:, None]
+            np.maximum(np.exp(log_gamma(np.full((2, owners.size), self.prior.tail), rng)), 1e-200) * self.open[:, None]
         )
         totals = np.bincount(draw, masses) + tails.sum(axis=0)
         masses /= totals[draw]
@@ -226,9 +205,7 @@ class Partitions:
         last = np.cumsum(counts) - 1
         parts = [self._pieces(coordinates, i, j, theta, masses, owners[draw])]
         parts += [
-            self._tails(
-                coordinates, side, (i[last - counts + 1], j[last])[side], tails[side] / totals, owners
-            )
+            self._tails(coordinates, side, (i[last - counts + 1], j[last])[side], tails[side] / totals, owners)
             for side in np.flatnonzero(self.open)
         ]
         return parts, counts, np.bincount(draw, log_lik) / self.beta + self.placed.log_slope

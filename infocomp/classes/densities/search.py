@@ -48,9 +48,7 @@ def histogram(grid: Grid, line: Coordinate, prior: PiecePrior, beta: float, maxi
             break
         # Neighbours stay, so that a cut can go on moving the way that it has started.
         near = cuts.u[np.clip(best[:, None] + [-1, 0, 1], 0, cuts.u.size - 1)].ravel()
-        fit = Partitions(
-            grid, grid.cuts(np.r_[near, finer, coarse if lap == 0 else near]), placed, prior, beta, True
-        )
+        fit = Partitions(grid, grid.cuts(np.r_[near, finer, coarse if lap == 0 else near]), placed, prior, beta, True)
         if fit.cuts.x.size == cuts.x.size and (fit.cuts.x == cuts.x).all():
             break
     if maximise:
@@ -65,9 +63,7 @@ def histogram(grid: Grid, line: Coordinate, prior: PiecePrior, beta: float, maxi
     )
 
 
-def coordinates(
-    data: Sorted, location: float, scale: float, ends: tuple[float, float] | None
-) -> list[Coordinate]:
+def coordinates(data: Sorted, location: float, scale: float, ends: tuple[float, float] | None) -> list[Coordinate]:
     """The line itself; one for heavy tails; and for each end, one on which a power law there is nearly straight.
 
     `ends` are those of a stated support, which keeps the list independent of the data.
@@ -88,9 +84,7 @@ def _fit(
     """None if the coordinate squeezes some cuts onto the same few floats."""
     cuts = grid.cuts(u)
     t = placed.coordinate.forward(cuts.x)
-    resolved = placed.coordinate.kind == LINEAR or (
-        np.isfinite(t).all() and (np.diff(t) > 1e-15 * np.abs(t[1:])).all()
-    )
+    resolved = placed.coordinate.kind == LINEAR or (np.isfinite(t).all() and (np.diff(t) > 1e-15 * np.abs(t[1:])).all())
     return Partitions(grid, cuts, placed, prior, beta, maximise) if resolved else None
 
 
@@ -128,9 +122,7 @@ def polynomials(
     else:
         u = _candidates(grid, options[0], beta)
         fits = next(
-            {c: fit}
-            for c in ranked
-            if (fit := _fit(grid, u, place(grid, options[c], True), prior, beta, maximise))
+            {c: fit} for c in ranked if (fit := _fit(grid, u, place(grid, options[c], True), prior, beta, maximise))
         )
     for c, fit in fits.items():
         for _ in range(6):

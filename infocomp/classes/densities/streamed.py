@@ -21,9 +21,7 @@ SAMPLE_SIZE = 200_000
 
 def _look(step: int, values: np.ndarray, position: int) -> tuple[tuple[int, int, int], np.ndarray]:
     values = np.asarray(values, dtype=float)
-    return chunked.survey(values, position), np.r_[
-        values[-position % step :: step], values.min(), values.max()
-    ]
+    return chunked.survey(values, position), np.r_[values[-position % step :: step], values.min(), values.max()]
 
 
 def _count(edges: np.ndarray, values: np.ndarray, position: int) -> np.ndarray:
@@ -51,15 +49,11 @@ def streamed(model: DensityModel, data: Any, data_weights: Any, nan_policy: str)
     )
     problem = model.on_line(grid, line, np.empty(0), None, described)
     fractions = np.arange(1 << STREAMED_BITS) << (BITS - STREAMED_BITS)
-    edges = np.unique(
-        np.concatenate(problem.edges) if isinstance(problem, EqualProblem) else grid.position(fractions)
-    )
+    edges = np.unique(np.concatenate(problem.edges) if isinstance(problem, EqualProblem) else grid.position(fractions))
     counts, sums = sum(chunked.over_chunks(data, partial(_count, edges)))  # type: ignore[misc]
     held = counts > 0
     means = np.clip(
         sums[held] / counts[held], np.r_[low, edges][held], np.nextafter(np.r_[edges, np.inf][held], -np.inf)
     )
-    problem.grid = replace(
-        grid, data=replace(grid.data, values=means, weights=counts[held]), bits=STREAMED_BITS
-    )
+    problem.grid = replace(grid, data=replace(grid.data, values=means, weights=counts[held]), bits=STREAMED_BITS)
     return problem

@@ -56,9 +56,7 @@ class SequenceClass(Model):
         alphabet = encode(np.concatenate(seen), self.alphabet).alphabet
         packing = contexts.Packing.of(len(alphabet), self.depth)
         packed, weight = np.empty((packing.word[-1] + 1, 0), dtype=np.int64), np.empty(0)
-        for more, extra in chunked.over_chunks(
-            data, partial(_reduce, alphabet, packing, self.skip), self.depth
-        ):
+        for more, extra in chunked.over_chunks(data, partial(_reduce, alphabet, packing, self.skip), self.depth):
             packed, weight = contexts.distinct(np.c_[packed, more], np.r_[weight, extra])
         problem = self.problem(
             self, Coded(np.empty(0, dtype=np.int32), np.array([0, data.size]), alphabet, slice(None)), None
@@ -130,17 +128,13 @@ class SequenceProblem(Problem):
         n = int(np.maximum(self.lengths - self.first, 0).sum())
         self.weights = None if weights is None else checks.weights(weights, (n,))
         numbers = coded.alphabet.numbers
-        total = sum(
-            checksum(numbers[coded.codes[rows]], rows.start) for rows in blocks(coded.codes.size, 1, 1 << 17)
-        )
+        total = sum(checksum(numbers[coded.codes[rows]], rows.start) for rows in blocks(coded.codes.size, 1, 1 << 17))
         self.record = DataRecord(
             n,
             digest(total + checksum(coded.bounds[1:-1])),
             "mass",
             prior_uses_data="" if model.alphabet else UNPAID_ALPHABET,
-            weights_fingerprint=""
-            if self.weights is None or (self.weights == 1).all()
-            else fingerprint(self.weights),
+            weights_fingerprint="" if self.weights is None or (self.weights == 1).all() else fingerprint(self.weights),
         )
 
     @cached_property
@@ -158,9 +152,7 @@ class SequenceProblem(Problem):
         weights = None if self.weights is None else self.weights[self.scored[1] >= self.model.skip]
         return Grams(
             self.packing,
-            *contexts.distinct(
-                contexts.grams(self.x, self.coded.bounds, self.model.skip, self.packing), weights
-            ),
+            *contexts.distinct(contexts.grams(self.x, self.coded.bounds, self.model.skip, self.packing), weights),
         )
 
     def uniform_cost(self, count: int) -> float:
@@ -181,12 +173,8 @@ class SequenceProblem(Problem):
         if not 0 < self.x.size <= result.DATA_LIMIT:
             return {}
         groups = {"observed_data": result.labelled({"x": self.x.copy()})}
-        groups["constant_data"] = result.labelled(
-            {"bounds": self.coded.bounds, "alphabet": self.coded.alphabet.labels}
-        )
-        return groups | (
-            {} if self.weights is None else {"data_weights": result.labelled({"weight": self.weights})}
-        )
+        groups["constant_data"] = result.labelled({"bounds": self.coded.bounds, "alphabet": self.coded.alphabet.labels})
+        return groups | ({} if self.weights is None else {"data_weights": result.labelled({"weight": self.weights})})
 
     def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
         """The fit, with the groups that `packed` makes."""
@@ -205,9 +193,7 @@ class SequenceProblem(Problem):
         """The node of every possible context of one depth, or −1. The most recent symbol is the leading digit."""
         nodes, keys = np.zeros(1, dtype=np.int64), trie.parent * self.k + trie.edge
         for _ in range(depth):
-            nodes = np.where(
-                nodes[:, None] < 0, -1, look_up(keys, nodes[:, None] * self.k + np.arange(self.k))
-            ).ravel()
+            nodes = np.where(nodes[:, None] < 0, -1, look_up(keys, nodes[:, None] * self.k + np.arange(self.k))).ravel()
         return nodes
 
     def packed(
@@ -242,9 +228,7 @@ class SequenceProblem(Problem):
         context = np.zeros(at.size, dtype=np.int64)
         for lag in range(1, source.depth + 1):
             context = context * self.k + self.x[np.maximum(at - lag, 0)]
-        return np.where(
-            history < source.uniform[:, None], -np.log(self.k), log(source.table[:, context, self.x[at]])
-        )
+        return np.where(history < source.uniform[:, None], -np.log(self.k), log(source.table[:, context, self.x[at]]))
 
     def plug_in(self, fit: Groups, log_weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return log(np.exp(self.pointwise(fit, rows) + log_weights).sum(axis=0))

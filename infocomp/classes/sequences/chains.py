@@ -29,8 +29,7 @@ class ChainProblem(SequenceProblem):
             model.coder.run(estimator, run),
         )
         seen, mean_log_lik, kl = (
-            np.bincount(trie.depth, v, model.depth + 1)[model.orders]
-            for v in (None, rows.mean_log_lik, rows.kl)
+            np.bincount(trie.depth, v, model.depth + 1)[model.orders] for v in (None, rows.mean_log_lik, rows.kl)
         )
         start = np.array([self.uniform_cost(order) for order in model.orders])
         with np.errstate(over="ignore"):
@@ -89,9 +88,7 @@ class MarkovChains(SequenceClass):
     ) -> None:  # fmt: skip
         super().__init__(max_order, "max_order", initial, alphabet, several)
         self.orders = np.arange(checks.count(min_order, "min_order", least=0, most=max_order), max_order + 1)
-        self.log_prior = -priors.integer_code_length(np.arange(self.orders.size) + 1, code) * (
-            self.orders.size > 1
-        )
+        self.log_prior = -priors.integer_code_length(np.arange(self.orders.size) + 1, code) * (self.orders.size > 1)
         self.coder = Coder(parameters, m, concentration)
 
     @property

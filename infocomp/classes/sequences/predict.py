@@ -84,9 +84,7 @@ class SequenceModel:
 
     def _keys(self, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Ascending keys of the nodes and of the entries, for an alphabet of k symbols."""
-        return self.parent * k + self.edge, np.repeat(
-            np.arange(self.stop.size), np.diff(self.bounds)
-        ) * k + self.symbol
+        return self.parent * k + self.edge, np.repeat(np.arange(self.stop.size), np.diff(self.bounds)) * k + self.symbol
 
     def _walk(
         self, codes: np.ndarray, at: np.ndarray, history: np.ndarray, k: int

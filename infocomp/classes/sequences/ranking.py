@@ -28,9 +28,7 @@ def best_trees(
         split: list[Option] = [] if children is None else [(prior.log_split, prior.log_split, ())]
         for child in children or ():
             pairs = (
-                (a[0] + b[0], a[1] + b[1], (a[2], b[2]))
-                for i, a in enumerate(split)
-                for b in child[: count // (i + 1)]
+                (a[0] + b[0], a[1] + b[1], (a[2], b[2])) for i, a in enumerate(split) for b in child[: count // (i + 1)]
             )
             split = heapq.nlargest(count, pairs, key=lambda option: option[0])
         return heapq.nlargest(count, [(stop + evidence, stop, None), *split], key=lambda option: option[0])

@@ -51,15 +51,11 @@ def scores(codes: np.ndarray, at: np.ndarray, power: np.ndarray, prior: TreePrio
     `mode` is "with" or "without" the symbol itself, or "before" for the earlier symbols only; "expected" is like
     "before", but gives the posterior mean of the log probability.
     """
-    checks.count(
-        at.size * (prior.depth + 1), "Symbols × depth, for scores of single symbols,", least=0, most=MAX_STEPS
-    )
+    checks.count(at.size * (prior.depth + 1), "Symbols × depth, for scores of single symbols,", least=0, most=MAX_STEPS)
     k, a, stepping = prior.k, prior.concentration, mode in ("before", "expected")
     nodes = [np.zeros(at.size, dtype=np.int32)]
     for lag in range(1, prior.depth + 1):
-        nodes.append(
-            np.unique(nodes[-1] * np.int64(k) + codes[at - lag], return_inverse=True)[1].astype(np.int32)
-        )
+        nodes.append(np.unique(nodes[-1] * np.int64(k) + codes[at - lag], return_inverse=True)[1].astype(np.int32))
     out = change = below = np.zeros(at.size)
     for depth in reversed(range(prior.depth + 1)):
         node = nodes[depth]
@@ -69,9 +65,7 @@ def scores(codes: np.ndarray, at: np.ndarray, power: np.ndarray, prior: TreePrio
         else:
             count, n = (np.maximum(np.bincount(g, power)[g] - power, 0.0) for g in (cell, node))
         # What the symbol adds to its context's log evidence, as a leaf and as a split.
-        added = (
-            gammaln(a + count + power) - gammaln(a + count) - gammaln(k * a + n + power) + gammaln(k * a + n)
-        )
+        added = gammaln(a + count + power) - gammaln(a + count) - gammaln(k * a + n + power) + gammaln(k * a + n)
         if stepping:
             leaf, split = _before(added, node), _before(change, node)
         else:
@@ -79,9 +73,7 @@ def scores(codes: np.ndarray, at: np.ndarray, power: np.ndarray, prior: TreePrio
             leaf = np.bincount(node[first], cells)[node] + gammaln(k * a) - gammaln(k * a + n + power) - added
             one = np.unique(nodes[min(depth + 1, prior.depth)], return_index=True)[1]
             split = np.bincount(node[one], below[one])[node] - change
-        leaf, split = (
-            (leaf, -np.inf) if depth == prior.depth else (leaf + prior.log_stop, split + prior.log_split)
-        )
+        leaf, split = (leaf, -np.inf) if depth == prior.depth else (leaf + prior.log_stop, split + prior.log_split)
         without, below = np.logaddexp(leaf, split), np.logaddexp(leaf + added, split + change)
         if mode == "with":
             stop, count, n = np.exp(leaf + added - below), count + power, n + power

@@ -78,17 +78,13 @@ class TreeProblem(SequenceProblem):
 
         trie = Trie.of(grams, wanted)
         reach = np.r_[1.0, np.concatenate(passed)[1 + trie.parent[1:]]]
-        stop = np.where(
-            reach * stopping(trie.depth, trie.rank, -1) > NEGLIGIBLE, stopping(trie.depth, trie.rank), 1.0
-        )
+        stop = np.where(reach * stopping(trie.depth, trie.rank, -1) > NEGLIGIBLE, stopping(trie.depth, trie.rank), 1.0)
         rows, start = DirichletRows(trie.counts, 1 / lam, prior.concentration), self.uniform_cost(depth)
         mean_log_lik = (reach * stop) @ rows.mean_log_lik
         complexity = Complexity.exact(
             lam, start - mean_log_lik, mean_log_lik / lam - total, None if maximise else total - start / lam
         )
-        return _Solved(
-            trie, rows, reach, stop if grams.weight.size else empty_stop[:1], empty_stop, complexity
-        )
+        return _Solved(trie, rows, reach, stop if grams.weight.size else empty_stop[:1], empty_stop, complexity)
 
     def complexity(self, lam: float, run: Run) -> Complexity:
         return self._solve(lam, False).complexity
@@ -126,9 +122,7 @@ class TreeProblem(SequenceProblem):
             child, owner = ranges(first[node], lengths)
             by, symbol = (
                 np.repeat(np.arange(node.size), extra),
-                np.concatenate(
-                    [np.empty(0, dtype=int), *(rng.choice(k, m, replace=False) for m in extra[extra > 0])]
-                ),
+                np.concatenate([np.empty(0, dtype=int), *(rng.choice(k, m, replace=False) for m in extra[extra > 0])]),
             )
             unseen = (node[by] < 0) | (look_up(keys, node[by] * k + symbol) < 0)
             parent, edge = np.r_[owner, by[unseen]], np.r_[trie.edge[child], symbol[unseen]]
@@ -153,9 +147,7 @@ class TreeProblem(SequenceProblem):
             nodes = self.nodes_at(solved.trie, depth)[context]
             logs = solved.rows.draw(nodes, run.rng)
             table[draw, context] = np.exp(logs)
-            log_lik += np.bincount(
-                draw, times(solved.trie.counts.take(nodes).table(), logs).sum(axis=1), run.size
-            )
+            log_lik += np.bincount(draw, times(solved.trie.counts.take(nodes).table(), logs).sum(axis=1), run.size)
             if depth < len(splits):
                 table, present = np.repeat(table, k, axis=1), np.repeat(split, k, axis=1)
         return table, log_lik
@@ -164,9 +156,7 @@ class TreeProblem(SequenceProblem):
         solved = self._solve(lam, estimator == "mdl")
         splits, leaves = self._structures(solved, run)
         sizes = (
-            np.array([np.bincount(level[0], minlength=run.size) for level in splits])
-            .reshape(-1, run.size)
-            .astype(int)
+            np.array([np.bincount(level[0], minlength=run.size) for level in splits]).reshape(-1, run.size).astype(int)
         )
         draws = {"leaves": 1 + (self.k - 1) * sizes.sum(axis=0), "depth": (sizes > 0).sum(axis=0)}
         if self.table_fits(len(splits), run):
@@ -208,20 +198,14 @@ class TreeProblem(SequenceProblem):
         return out
 
     def leave_one_out(self, lam: float, estimator: str) -> tuple[np.ndarray, np.ndarray] | None:
-        return (
-            (self._along_paths(lam, "without"), self._along_paths(lam, "with"))
-            if estimator == "gibbs"
-            else None
-        )
+        return (self._along_paths(lam, "without"), self._along_paths(lam, "with")) if estimator == "gibbs" else None
 
     def sequential(self, lam: float, loss: str, order: np.ndarray) -> np.ndarray:
         """A tree's probabilities are linear in its parameters, so I-log is the predictive loss."""
         return -self._along_paths(lam, "expected" if loss == "r-log" else "before")
 
     def predictive_terms(self, fit: Groups, rows: np.ndarray) -> np.ndarray:
-        return np.where(
-            self.scored[1][rows] < self.model.depth, -np.log(self.k), super().predictive_terms(fit, rows)
-        )
+        return np.where(self.scored[1][rows] < self.model.depth, -np.log(self.k), super().predictive_terms(fit, rows))
 
 
 class ContextTrees(SequenceClass):
@@ -256,9 +240,7 @@ class ContextTrees(SequenceClass):
         initial: str = "uniform", alphabet: Any = None, several: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(max_depth, "max_depth", initial, alphabet, several)
-        self.concentration = (
-            None if concentration is None else checks.positive(concentration, "concentration")
-        )
+        self.concentration = None if concentration is None else checks.positive(concentration, "concentration")
         self.stop = None if stop is None else checks.fraction(stop, "stop")
 
     def prior(self, k: int) -> stepwise.TreePrior:

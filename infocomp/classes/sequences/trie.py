@@ -31,9 +31,7 @@ class Grams:
     @cached_property
     def widths(self) -> np.ndarray:
         """The number of contexts seen at each depth."""
-        return np.cumsum(np.bincount(self.shared + 1, minlength=self.packing.depth + 1))[
-            : self.packing.depth + 1
-        ]
+        return np.cumsum(np.bincount(self.shared + 1, minlength=self.packing.depth + 1))[: self.packing.depth + 1]
 
 
 @dataclass(frozen=True)
@@ -66,11 +64,7 @@ class Trie:
                 )
             )
             offset = sum(level[0].size for level in levels[:-1])
-            if (
-                depth == packing.depth
-                or not size
-                or not (grown := np.flatnonzero(wanted(depth, rank, parent))).size
-            ):
+            if depth == packing.depth or not size or not (grown := np.flatnonzero(wanted(depth, rank, parent))).size:
                 break
             starts = np.r_[np.flatnonzero(grams.shared <= depth), size]
             low, high = np.searchsorted(starts, first[grown]), np.searchsorted(starts, last[grown])
