@@ -1,6 +1,6 @@
 """Turn what users pass into clean values, or say what is wrong with it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 LAM_LIMITS = (1e-12, 1e12)
+MAX_WEIGHT = 1e15
 
 
 class ReliabilityWarning(UserWarning):
@@ -75,12 +76,34 @@ def lam(value: Any) -> float:
     return number
 
 
+def several(values: Any, name: str) -> list[Any]:
+    """One value, or a collection of them that is not empty."""
+    single = isinstance(values, str | bytes) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0
+    listed = [values] if single else list(values)
+    if not listed:
+        raise ValueError(f"{name} is empty: give at least one value.")
+    return listed
+
+
 def lams(values: Any) -> np.ndarray:
     """A grid of λ, ascending and without repeats."""
-    grid = np.unique([lam(value) for value in np.asarray(values, dtype=object).ravel()])
-    if not grid.size:
-        raise ValueError("lam (λ) is empty: give at least one value.")
-    return grid
+    return np.unique([lam(value) for value in several(values, "lam (λ)")])
+
+
+def interval(values: Any, name: str) -> tuple[float, float]:
+    """A finite pair (low, high)."""
+    pair = finite(values, name)
+    if pair.shape != (2,) or not pair[0] < pair[1]:
+        raise ValueError(f"{name} must be a pair (low, high) with low < high.")
+    return float(pair[0]), float(pair[1])
+
+
+def generator(seed: Any) -> np.random.Generator:
+    """From a user's `random_seed`."""
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise TypeError(f"random_seed must be a non-negative integer or a NumPy generator, not {seed!r:.60}.") from None
 
 
 def floats(values: Any, name: str) -> np.ndarray:
@@ -142,6 +165,11 @@ def sample(data: Any, data_weights: Any, nan_policy: str) -> tuple[np.ndarray, n
     return x[rows], None if data_weights is None else weights(data_weights, (len(x),))[rows]
 
 
+def test_sample(data: Any) -> np.ndarray:
+    """Held-out observations, of which none may be missing."""
+    return sample(finite(data, "test_data"), None, "raise")[0]
+
+
 def weights(values: Any, shape: tuple[int, ...], name: str = "data_weights") -> np.ndarray:
     """One non-negative weight per point, from a number or an array of that shape."""
     if isinstance(values, Mapping) and len(values) == 1:
@@ -151,4 +179,6 @@ def weights(values: Any, shape: tuple[int, ...], name: str = "data_weights") -> 
         raise ValueError(f"{name} must be one number or have shape {shape}, but its shape is {array.shape}.")
     if (array < 0).any():
         raise ValueError(f"{name} must not be negative, but its least value is {array.min()}.")
+    if (array > MAX_WEIGHT).any():
+        raise ValueError(f"{name} has a value of {array.max():g}, above the limit of {MAX_WEIGHT:g}.")
     return np.broadcast_to(array, shape).copy()

@@ -83,10 +83,21 @@ def gibbs(
     """
     lam = checks.lam(lam)
     problem, run = prepare(
-        model, data, potentials, data_weights, nan_policy, draws=draws, tune=tune, chains=chains, cores=cores,
-        random_seed=random_seed, progressbar=progressbar, target_accept=target_accept, var_names=var_names,
+        model,
+        data,
+        potentials,
+        data_weights,
+        nan_policy,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        cores=cores,
+        random_seed=random_seed,
+        progressbar=progressbar,
+        target_accept=target_accept,
+        var_names=var_names,
         sampler=sampler,
-    )  # fmt: skip
+    )
     return finish("gibbs", problem.gibbs(lam, run), problem)
 
 

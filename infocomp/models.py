@@ -7,6 +7,7 @@ from typing import Any
 
 import xarray as xr
 
+from infocomp import result
 from infocomp.checks import Unsupported
 from infocomp.protocol import Model, Problem
 
@@ -14,7 +15,9 @@ from infocomp.protocol import Model, Problem
 def resolve(model: Any, potentials: Mapping[str, str] | None = None) -> Model:
     """An infocomp class as it is; a PyMC or Bambi model, or the one in the `with` block, compiled."""
     if isinstance(model, Model):
-        if potentials is not None and potentials != getattr(model, "potentials", None):
+        if potentials is not None and not (
+            isinstance(potentials, Mapping) and potentials == getattr(model, "potentials", 0)
+        ):
             raise ValueError("potentials applies to a PyMC model that is not compiled yet. Pass it to ic.compile.")
         return model
     # Such a model cannot exist before its library is imported, so nothing is imported to check.
@@ -42,7 +45,10 @@ def model_of(fit: xr.DataTree, model: Any) -> Model:
 def problem_of(fit: xr.DataTree, model: Any, data: Any = None) -> Problem:
     """The model with the very data that `fit` saw."""
     resolved = model_of(fit, model)
-    problem = resolved.recall(fit) if data is None else resolved.given(data)
+    if data is None or resolved.holds_data:
+        problem = resolved.recall(fit)
+    else:
+        problem = resolved.given(data, result.weights_of(fit) if fit.attrs["weights_fingerprint"] else None)
     if problem.record.fingerprint != fit.attrs["fingerprint"]:
         raise ValueError("The data differ from those that the fit was made on. Restore them, or fit again.")
     return problem

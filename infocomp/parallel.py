@@ -1,6 +1,6 @@
 """Run independent tasks here, or on a `concurrent.futures` executor or a Dask client."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import as_completed
 from functools import lru_cache
 from typing import Any
@@ -21,7 +21,7 @@ def _remote(packed: bytes, task: Any) -> Any:
 
 
 def completed(
-    work: Callable[[Any], Any], tasks: Sequence[Any], executor: Any, run: Run, description: str
+    work: Callable[[Any], Any], tasks: Any, executor: Any, run: Run, description: str
 ) -> Iterator[tuple[int, Any]]:
     """Each task's position and its result, or the exception that it raised, as tasks finish.
 
@@ -55,7 +55,7 @@ def completed(
                 future.cancel()
 
 
-def mapped(work: Callable[[Any], Any], tasks: Sequence[Any], executor: Any, run: Run, description: str) -> list[Any]:
+def mapped(work: Callable[[Any], Any], tasks: Any, executor: Any, run: Run, description: str) -> list[Any]:
     """The results in order. The first failure is raised."""
     results = {}
     for position, outcome in completed(work, tasks, executor, run, description):

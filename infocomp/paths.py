@@ -98,7 +98,7 @@ def at(path: xr.DataTree, lam: float, model: Any = None, *, data: Any = None, **
 
             problem = ListedProblem(path)
         else:
-            raise TypeError(f"{path.attrs['model']} is solved again at each λ, so pass it: ic.at(path, lam, model).")
+            raise TypeError(f"{path.attrs['model']} is solved again at each λ, so pass it as model=.")
         run = run if options.get("draws") else run.but(draws=problem.model.default_draws)
         fit, size = finish("gibbs", problem.gibbs(lam, run), problem), run.size
     fit["complexity"]["ess"] = float(size)
@@ -121,7 +121,7 @@ def _reweighted(path: xr.DataTree, lam: float, model: Any, run: Run) -> tuple[xr
     groups |= {name: path[name].to_dataset() for name in result.DATA_GROUPS if name in path.children}
     if model is not None:
         groups |= problem_of(path, model).stored_pointwise(groups)
-    attrs = {name: path.attrs[name] for name in ("model", "tempered", "potentials")} | {
+    attrs = {name: path.attrs[name] for name in ("model", "tempered", "potentials", "probe")} | {
         "sampler": path["rungs"].attrs["sampler"]
     }
     return result.build(

@@ -54,14 +54,8 @@ class Run:
         if "sampler" in given:
             checks.choice(given["sampler"], "sampler", ["auto", "nuts", "smc", "pymc"])
         if "var_names" in given:
-            names = given["var_names"]
-            given["var_names"] = (names,) if isinstance(names, str) else tuple(names)
-        try:
-            run = cls(rng=np.random.default_rng(random_seed), **given)
-        except (TypeError, ValueError):
-            raise TypeError(
-                f"random_seed must be a non-negative integer or a NumPy generator, not {random_seed!r:.60}."
-            ) from None
+            given["var_names"] = tuple(checks.several(given["var_names"], "var_names"))
+        run = cls(rng=checks.generator(random_seed), **given)
         checks.count(run.size, "draws × chains", most=MAX_DRAWS)
         return run
 
@@ -78,12 +72,7 @@ class Run:
         """A progress bar that appears only if the work turns out long."""
         layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
         return tqdm(
-            desc=description,
-            total=total,
-            disable=not self.progressbar,
-            delay=1.0,
-            leave=False,
-            bar_format=layout,
+            desc=description, total=total, disable=not self.progressbar, delay=1.0, leave=False, bar_format=layout
         )
 
 
@@ -131,7 +120,7 @@ class Model:
 
     def held_out(self, fit: Groups, data: Any) -> np.ndarray:
         """The log predictive density or mass of each new observation."""
-        return self.predictive(fit).log_density(checks.sample(data, None, "raise")[0])
+        return self.predictive(fit).log_density(checks.test_sample(data))
 
     @property
     def name(self) -> str:
@@ -245,7 +234,7 @@ class Problem:
 
     def posterior(self, refit: Groups, names: Sequence[str] | None) -> xr.Dataset:
         """A refit's `posterior` group, with at least the variables named."""
-        return refit["posterior"]  # type: ignore[return-value]
+        return refit["posterior"]
 
     def coordinates(self, refit: Groups) -> np.ndarray:
         """Draws × real parameters, for a joint credible region."""

@@ -22,6 +22,9 @@ POINTWISE_LIMIT = 20_000_000
 # Classes keep their data on the fit up to this many numbers; past it only sufficient statistics.
 DATA_LIMIT = 200_000
 
+# A prior that depends on the covariates alone still gives a valid evidence for the response.
+COVARIATES_ONLY = "Bambi centred the covariates, or scaled its priors to them."
+
 EXACT, MONTE_CARLO, APPROXIMATION, BOUND = "exact", "Monte Carlo", "approximation", "bound"
 
 # A fit, or the groups that are about to become one: both are read as `groups[name][variable]`.
@@ -158,27 +161,22 @@ def stacked(groups: Groups, group: str, name: str) -> np.ndarray:
 
 
 def variable_names(posterior: xr.Dataset, var_names: Any, fitting: float = np.inf) -> list[str]:
-    """A user's `var_names`, checked. By default: all of them, as far as `fitting` numbers go."""
+    """A user's `var_names`, checked. By default: all of them, as far as `fitting` numbers go without crowding."""
     known = [str(name) for name in posterior.data_vars]
     if var_names is not None:
-        return [
-            checks.choice(name, "Each of var_names", known)
-            for name in ([var_names] if isinstance(var_names, str) else var_names)
-        ]
-    names = []
+        return [checks.choice(name, "Each of var_names", known) for name in checks.several(var_names, "var_names")]
+    names: list[str] = []
     for name in known:
         size = np.prod([length for dim, length in posterior[name].sizes.items() if dim not in SAMPLE_DIMS])
-        if name != "draw_index" and size <= fitting:
+        if 2 * size <= fitting or size == 1 <= fitting:
             names, fitting = [*names, name], fitting - size
     return names or known[:1]
 
 
 def elements(groups: Groups, name: str) -> Iterator[tuple[str, tuple[int, ...], np.ndarray]]:
     """Each number of a posterior variable: its label as `az.summary` writes it, its index, and its draws."""
-    variable, draws = (
-        groups["posterior"][name].transpose(*SAMPLE_DIMS, ...),
-        stacked(groups, "posterior", name),
-    )
+    variable = groups["posterior"][name].transpose(*SAMPLE_DIMS, ...)
+    draws = stacked(groups, "posterior", name)
     for index in np.ndindex(draws.shape[1:]):
         label = ", ".join(str(variable[dim].values[i]) for dim, i in zip(variable.dims[2:], index, strict=True))
         yield f"{name}[{label}]" if index else name, index, draws[(slice(None), *index)]
@@ -356,8 +354,8 @@ def doubts_of(refit: Groups) -> str:
 
 
 def flat_points(group: Any, leading: int = 0) -> np.ndarray:
-    """Join a group's variables along one last axis of observations, keeping `leading` first axes."""
-    arrays = [variable.values for variable in group.data_vars.values()]
+    """Join a group's variables, by name, along one last axis of observations, keeping `leading` first axes."""
+    arrays = [group[name].values for name in sorted(group.data_vars)]
     arrays = [array.reshape(*array.shape[:leading], -1) for array in arrays]
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=-1)
 

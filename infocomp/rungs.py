@@ -37,7 +37,7 @@ class Rungs:
     def read(cls, group: Any) -> "Rungs":
         """From the `rungs` group."""
         arrays = (group[name].values for name in ("log_z", "log_z_mcse", "log_likelihood", "control"))
-        ladder = Ladder(1 / group["lam"].values, *arrays, int(group.attrs["chains"]))  # type: ignore[call-arg, arg-type]
+        ladder = Ladder(1 / group["lam"].values, *arrays, int(group.attrs["chains"]))
         return cls(ladder, [str(reason) for reason in group["reason"].values], bool(group.attrs["normalised"]))
 
     def complexity(self, lam: float) -> tuple[Complexity, float]:

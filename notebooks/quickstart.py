@@ -19,7 +19,5 @@ with pm.Model():
 fits = {f"λ = {lam}": ic.gibbs(model, lam=lam, random_seed=0) for lam in (1, 4)}
 print(ic.summary(fits).drop(columns=["estimator", "lam", "reason"]).round(3).to_string())
 
-ic.plot_path(ic.path(model, lam=[0.5, 1, 2, 4, 8, 16], random_seed=0), figure_kwargs={"layout": "constrained"}).savefig(
-    "quickstart.png"
-)
+ic.plot_path(ic.path(model, lam=[0.5, 1, 2, 4, 8, 16], random_seed=0)).savefig("quickstart.png")
 print("Saved quickstart.png")

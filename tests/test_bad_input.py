@@ -11,7 +11,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from scipy import stats
@@ -34,7 +34,7 @@ CLASSES = {
     "regression": ic.LinearRegression(np.ones(40)),
     "union": ic.Union({"a": ic.Simplex(), "b": ic.Net(stats.poisson, mu=[3])}),
 }
-QUICK = settings(deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+QUICK = settings(deadline=None, derandomize=True, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
 
 
 def read_only(x):
@@ -44,12 +44,24 @@ def read_only(x):
 
 
 FORMS = [
-    list, tuple, read_only,
-    lambda x: x.astype("float32"), lambda x: x.astype("uint8"), lambda x: x.astype(object), lambda x: x.astype(">f8"),
-    lambda x: np.repeat(x, 2)[::2], lambda x: x[:, None], np.ma.masked_array, xr.DataArray, pd.DataFrame,
-    lambda x: pd.Series(x, index=x[::-1]), lambda x: pd.Series(x, dtype="Int64"), lambda x: pd.Series(x, dtype="Float32"),
-    lambda x: pd.Series(x, dtype="category"), lambda x: pd.Series(x, dtype="int64[pyarrow]"),
-]  # fmt: skip
+    list,
+    tuple,
+    read_only,
+    lambda x: x.astype("float32"),
+    lambda x: x.astype("uint8"),
+    lambda x: x.astype(object),
+    lambda x: x.astype(">f8"),
+    lambda x: np.repeat(x, 2)[::2],
+    lambda x: x[:, None],
+    np.ma.masked_array,
+    xr.DataArray,
+    pd.DataFrame,
+    lambda x: pd.Series(x, index=x[::-1]),
+    lambda x: pd.Series(x, dtype="Int64"),
+    lambda x: pd.Series(x, dtype="Float32"),
+    lambda x: pd.Series(x, dtype="category"),
+    lambda x: pd.Series(x, dtype="int64[pyarrow]"),
+]
 
 
 @pytest.mark.parametrize("name", CLASSES)
@@ -92,12 +104,13 @@ def test_bad_lambda(lam):
         ic.path(FAMILY, X, lam=np.array([1, lam], dtype=object))
 
 
+@pytest.mark.filterwarnings("ignore:Members beyond")
 @pytest.mark.parametrize("lam", [1e-12, 1e-4, 1e6, 1e12])
 @pytest.mark.parametrize("name", CLASSES)
 def test_extreme_lambda(name, lam):
     fit, best = (estimator(CLASSES[name], COUNTS, lam=lam, draws=2)["complexity"] for estimator in (ic.gibbs, ic.mdl))
     assert np.isfinite([fit["loss"], fit["log_z"], best["objective"]]).all()
-    assert 0 <= fit["kl"] < 500
+    assert float(fit["objective"]) == pytest.approx(-lam * float(fit["log_z"]), rel=1e-3)
     assert fit["objective"] <= best["objective"] + 1e-3 * abs(best["objective"])
 
 
@@ -122,6 +135,41 @@ def test_bad_pymc_models():
         ic.gibbs(model([1.0]), [1.0])
     with pytest.raises(ValueError, match=r"names 'z'.*\['y'\]"):
         ic.gibbs(model([1.0]), data_weights={"z": 1})
+
+
+def test_a_fit_knows_its_model_and_covariates():
+    def model(labels):
+        with pm.Model(coords={"group": labels}) as built:
+            mean = pm.Normal("b", dims="group").sum() * pm.Data("x", np.arange(5))
+            pm.Normal("y", mean, observed=pm.Data("response", np.arange(5.0)))
+        return built
+
+    source = model(["a", "b"])
+    fit = ic.gibbs(source, random_seed=0)
+    with pytest.raises(ValueError, match="not of this model"):
+        ic.predictive(fit, model(["b", "c"]))
+    for test_data, cause in (({"y": np.ones(5)}, "no new values for 'x'"), ({"x": [0.5], "y": [1]}, "cannot hold")):
+        with pytest.raises(ValueError, match=cause):
+            ic.compare({"fit": fit}, models=source, test_data=test_data)
+    pm.set_data({"x": np.arange(5)[::-1]}, model=source)
+    with pytest.raises(ValueError, match="restore the data"):
+        ic.loo(fit, source)
+    pm.set_data({"x": [1, 2]}, model=source)
+    slope = float(fit["posterior"]["b"].sum("group").mean())
+    np.testing.assert_allclose(ic.predictive(fit, source).ppf(0.5), [slope, 2 * slope], atol=0.01)
+
+
+def test_weights_survive_zarr_and_data_passed_again(tmp_path):
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Normal("y", mu, observed=COUNTS[:20] / 3)
+        pm.Normal("b", mu, observed=COUNTS[20:30] / 3)
+        assert not (fit := ic.gibbs(data_weights={"y": 0.0}, random_seed=0)).attrs["prior_uses_data"]
+    fit.to_zarr(tmp_path / "fit")
+    assert ic.loo(xr.open_datatree(tmp_path / "fit"), model).elpd == pytest.approx(ic.loo(fit).elpd)
+    assert ic.loo(fit).elpd_i.values[10:].tolist() == [0] * 20
+    best = ic.mdl(CLASSES["histogram"], COUNTS, data_weights=np.arange(40) % 3)
+    assert ic.loo(best, CLASSES["histogram"], data=COUNTS).elpd == ic.loo(best, CLASSES["histogram"]).elpd
 
 
 def test_foreign_future_and_mismatched_fits(tmp_path):
@@ -157,11 +205,22 @@ def test_fits_saved_by_a_release_still_open(path):
 
 
 JUNK = st.one_of(
-    st.none(), st.booleans(), st.integers(-3, 3), st.sampled_from([10**30, 2**63]), st.floats(), st.text(max_size=3), st.binary(max_size=2),
-    st.lists(st.one_of(st.floats(), st.none(), st.text(max_size=1), st.lists(st.integers(0, 2), max_size=2)), max_size=4),
+    st.none(),
+    st.booleans(),
+    st.integers(-3, 3),
+    st.sampled_from([10**30, 2**63]),
+    st.floats(),
+    st.text(max_size=3),
+    st.binary(max_size=2),
+    st.lists(
+        st.one_of(st.floats(), st.none(), st.text(max_size=1), st.lists(st.integers(0, 2), max_size=2)), max_size=4
+    ),
     st.dictionaries(st.text(max_size=1), st.integers(0, 1), max_size=2),
-    arrays.arrays(st.sampled_from(["f4", "i2", "?", "c8", "U2", "M8[D]"]), arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)),
-)  # fmt: skip
+    arrays.arrays(
+        st.sampled_from(["f4", "i2", "?", "c8", "U2", "M8[D]"]),
+        arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3),
+    ),
+)
 FIT = ic.gibbs(FAMILY, X, lam=2, draws=50, random_seed=0)
 PATH = ic.path(FAMILY, X, lam=[1, 3])
 CALLS = [
@@ -183,34 +242,17 @@ CALLS = [
     (ic.at, {"path": PATH, "lam": 2, "model": FAMILY}),
     (
         ic.select_lambda,
-        {
-            "model": FAMILY,
-            "data": X,
-            "lam": [1, 2],
-            "method": "safebayes",
-            "loss": "r-log",
-            "order": "auto",
-            "skip": 0,
-        },
+        {"model": FAMILY, "data": X, "lam": [1, 2], "method": "safebayes", "loss": "r-log", "order": "auto", "skip": 0},
     ),
     (ic.summary, {"fit": FIT, "units": "nats"}),
-    (
-        ic.compare,
-        {"fits": {"a": FIT}, "models": FAMILY, "test_data": X, "reference": Q, "by": None, "rho": 0.5},
-    ),
+    (ic.compare, {"fits": {"a": FIT}, "models": FAMILY, "test_data": X, "reference": Q, "by": None, "rho": 0.5}),
     (ic.loo, {"fit": FIT, "model": FAMILY, "max_refits": 1}),
     (ic.rho_divergence, {"q": Q, "p": Q, "rho": 0.5, "random_seed": 0}),
     (ic.compute_divergence, {"fit": FIT, "model": FAMILY, "reference": Q, "rho": 0.5}),
     (ic.credible_band, {"fit": FIT, "model": FAMILY, "x": [0], "prob": 0.9}),
     (ic.information_gain, {"fit": FIT, "model": FAMILY, "var_names": None}),
-    (
-        ic.certify,
-        {"fit": FIT, "model": FAMILY, "delta": 0.1, "loss": "zero-one", "loss_range": (0, 1), "eta": None},
-    ),
-    (
-        ic.certify,
-        {"fit": FIT, "model": FAMILY, "rho": 0.5, "family": None, "max_density": None, "lipschitz": None},
-    ),
+    (ic.certify, {"fit": FIT, "model": FAMILY, "delta": 0.1, "loss": "zero-one", "loss_range": (0, 1), "eta": None}),
+    (ic.certify, {"fit": FIT, "model": FAMILY, "rho": 0.5, "family": None, "max_density": None, "lipschitz": None}),
     (ic.held_out_divergence, {"fit": FIT, "model": FAMILY, "test_data": X, "reference": Q}),
     (
         ic.bounds.risk,
@@ -225,10 +267,7 @@ CALLS = [
             "discretisation": None,
         },
     ),
-    (
-        ic.simulate,
-        {"model": FAMILY, "truth": Q, "n": 5, "lam": 2, "estimator": "mdl", "repeats": 2, "executor": None},
-    ),
+    (ic.simulate, {"model": FAMILY, "truth": Q, "n": 5, "lam": 2, "estimator": "mdl", "repeats": 2, "executor": None}),
     (
         ic.bin_edges,
         {
@@ -275,9 +314,7 @@ def test_junk_gets_a_result_or_an_error_of_our_own(function, arguments, data, ju
 @settings(QUICK, max_examples=150)
 @given(
     st.lists(
-        st.floats(-1e100, 1e100).map(lambda v: v * (abs(v) > 1e-100)) | st.integers(-2, 2),
-        min_size=1,
-        max_size=12,
+        st.floats(-1e100, 1e100).map(lambda v: v * (abs(v) > 1e-100)) | st.integers(-2, 2), min_size=1, max_size=12
     ),
     st.sampled_from(["histogram", "equal", "polynomial"]),
 )

@@ -80,10 +80,8 @@ def test_no_bound_is_violated(seed, n, lam, rho, estimator):
     table = ic.bounds.risk(family, q, n=n, lam=lam, estimator=estimator, rho=rho)
     assert table["applies"].any()
     assert (table["bound"][table["applies"]] >= risk - 1e-12).all()
-    excess, kl = (
-        (weights * (counts @ np.log(q / members).T)).sum(axis=1),
-        xlogy(weights, weights / prior).sum(axis=1),
-    )
+    excess = (weights * (counts @ np.log(q / members).T)).sum(axis=1)
+    kl = xlogy(weights, weights / prior).sum(axis=1)
     for penalty in (0, 0.5, 1, 3):
         assert chance @ (excess + penalty * kl) / n >= ic.bounds.floor(family, q, n=n, penalty=penalty) - 1e-12
     if lam >= 1:
@@ -131,10 +129,8 @@ def test_factorised_classes_equal_their_lists(estimator):
 
 @pytest.mark.parametrize("estimator", ["gibbs", "mdl"])
 def test_the_sequence_level_resolvability_equals_enumeration(estimator):
-    table, x = (
-        np.random.default_rng(0).dirichlet([2, 2], (2, 2)),
-        np.array(list(itertools.product([0, 1], repeat=7))),
-    )
+    table = np.random.default_rng(0).dirichlet([2, 2], (2, 2))
+    x = np.array(list(itertools.product([0, 1], repeat=7)))
     q = table[x[:, :-2], x[:, 1:-1], x[:, 2:]].prod(axis=1) / 4
     members = [(1 / 2 / 5, row[x].prod(axis=1)) for row in lattice(2, 4)]
     members += [

@@ -118,11 +118,9 @@ def test_weights_equal_repeats():
 def test_predictive_is_the_exact_mixture():
     members = [stats.norm(0, 1), stats.laplace(2, 0.5)]
     fit = ic.gibbs(ic.Candidates(members), [0.9, 1.5])
-    mixture, weights, grid = (
-        ic.predictive(fit, ic.Candidates(members)),
-        fit["weights"]["weight"].values,
-        np.linspace(-3, 4, 9),
-    )
+    mixture = ic.predictive(fit, ic.Candidates(members))
+    weights = fit["weights"]["weight"].values
+    grid = np.linspace(-3, 4, 9)
     np.testing.assert_allclose(mixture.pdf(grid), weights @ [m.pdf(grid) for m in members])
     np.testing.assert_allclose(mixture.ppf(mixture.cdf(grid)), grid)
     assert stats.kstest(mixture.rvs(2000, random_state=0), mixture.cdf).pvalue > 1e-3

@@ -34,10 +34,8 @@ def test_gibbs_against_mdl_and_across_lambda_is_ranked_by_prediction():
         "mdl": ic.mdl(FAMILY, X * 3, lam=2),
         "bayes": ic.gibbs(FAMILY, X * 3),
     }
-    table, arviz = (
-        ic.compare(fits, models=FAMILY, reference=Q),
-        az.compare({name: ic.loo(fit) for name, fit in fits.items()}, round_to="none"),
-    )
+    table = ic.compare(fits, models=FAMILY, reference=Q)
+    arviz = az.compare({name: ic.loo(fit) for name, fit in fits.items()}, round_to="none")
     assert table.attrs["ranked_by"] == "loo"
     assert table.index.tolist() == arviz.index.tolist()
     np.testing.assert_allclose(table[["score", "diff_se"]], arviz[["elpd", "dse"]].astype(float), atol=1e-9)

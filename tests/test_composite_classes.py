@@ -99,10 +99,8 @@ def test_a_union_of_pymc_models():
     large = Regression.simulated(25, 2, seed=3)
     large.y = large.X[:, 0] + np.random.default_rng(0).normal(size=25)
     small = Regression(large.X[:, :1], large.y)
-    union, exact = (
-        ic.Union({"small": small.model(), "large": large.model()}),
-        large.exact_class(nested=True, prior=[1, 1]),
-    )
+    union = ic.Union({"small": small.model(), "large": large.model()})
+    exact = large.exact_class(nested=True, prior=[1, 1])
     for estimator in (ic.gibbs, ic.mdl):
         fit, expected = estimator(union, lam=2, **QUIET), estimator(exact, large.y, lam=2)
         for name in ("objective", "kl"):

@@ -34,13 +34,11 @@ class Listed:
     """Every tree's score, by direct counting at the given positions."""
 
     def __init__(self, text, symbols, depth, stop, lam, positions=None, a=0.5):
-        self.trees, self.symbols, self.rows, joint, self.losses = (
-            all_trees(symbols, depth, stop),
-            symbols,
-            {},
-            [],
-            [],
-        )
+        self.trees = all_trees(symbols, depth, stop)
+        self.symbols = symbols
+        self.rows = {}
+        joint = []
+        self.losses = []
         positions = range(depth, len(text)) if positions is None else positions
         for leaves, prior in self.trees:
             counts = np.array(
@@ -62,21 +60,16 @@ class Listed:
         return self.weights @ (digamma(rows) - digamma(totals) if expected else rows / totals)
 
 
-CASES = [
-    ("abbabbabbbabbaabbabb", "ab", 3, 0.5),
-    ("aaaaaaabaaaaab", "ab", 3, 0.3),
-    ("abcabcabbacbcabc", "abc", 2, 0.75),
-]
+CASES = [("abbabbabbbabbaabbabb", "ab", 3, 0.5), ("aaaaaaabaaaaab", "ab", 3, 0.3), ("abcabcabbacbcabc", "abc", 2, 0.75)]
 
 
 @pytest.mark.parametrize("lam", [0.3, 1, 4])
 @pytest.mark.parametrize(("text", "symbols", "depth", "stop"), CASES)
 def test_both_recursions_equal_enumeration(text, symbols, depth, stop, lam):
-    family, listed = (
-        ic.ContextTrees(depth, stop=stop, initial="condition"),
-        Listed(text, symbols, depth, stop, lam),
-    )
-    fit, best = ic.gibbs(family, text, lam=lam, draws=500, random_seed=0), ic.mdl(family, text, lam=lam)
+    family = ic.ContextTrees(depth, stop=stop, initial="condition")
+    listed = Listed(text, symbols, depth, stop, lam)
+    fit = ic.gibbs(family, text, lam=lam, draws=500, random_seed=0)
+    best = ic.mdl(family, text, lam=lam)
     assert numbers(fit)["log_z"] == pytest.approx(logsumexp(listed.joint))
     assert numbers(fit)["loss"] == pytest.approx(listed.weights @ listed.losses)
     assert numbers(best)["objective"] == pytest.approx(-lam * listed.joint.max())
@@ -97,7 +90,8 @@ def test_both_recursions_equal_enumeration(text, symbols, depth, stop, lam):
 
 @pytest.mark.parametrize(("text", "symbols", "depth", "stop"), CASES)
 def test_scores_of_single_symbols_equal_refits(text, symbols, depth, stop):
-    family, positions = ic.ContextTrees(depth, stop=stop, initial="condition"), range(depth, len(text))
+    family = ic.ContextTrees(depth, stop=stop, initial="condition")
+    positions = range(depth, len(text))
 
     def score(i, seen, **options):
         return Listed(text, symbols, depth, stop, 2, seen).after(text[:i], **options)[symbols.index(text[i])]
@@ -201,10 +195,7 @@ def test_the_divergence_of_sequence_laws_equals_enumeration(rho):
     q, p = ic.MarkovSource(first), ic.MarkovSource(second)
     p.length = 6
     x = np.array(list(itertools.product([0, 1], repeat=6)))
-    laws = (
-        first[x[:, :-1], x[:, 1:]].prod(axis=1) / 2,
-        second[x[:, :-2], x[:, 1:-1], x[:, 2:]].prod(axis=1) / 4,
-    )
+    laws = (first[x[:, :-1], x[:, 1:]].prod(axis=1) / 2, second[x[:, :-2], x[:, 1:-1], x[:, 2:]].prod(axis=1) / 4)
     assert 6 * ic.rho_divergence(q, p, rho=rho, log_form=True) == pytest.approx(
         ic.rho_divergence(*laws, rho=rho, log_form=True)
     )

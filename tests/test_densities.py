@@ -28,10 +28,8 @@ def numbers(fit):
 def shape_integral(t, beta, sd, rng):
     """ln of the prior mean of the tempered likelihood of points in [−1, 1], by importance sampling."""
     nodes, weights = legendre.leggauss(200)
-    sums, basis = (
-        beta * legendre.legvander(t, sd.size)[:, 1:].sum(axis=0),
-        legendre.legvander(nodes, sd.size)[:, 1:],
-    )
+    sums = beta * legendre.legvander(t, sd.size)[:, 1:].sum(axis=0)
+    basis = legendre.legvander(nodes, sd.size)[:, 1:]
     mode, root, _ = shapes.posteriors(sums[None], np.array([beta * t.size]), sd, np.array([sd.size]))
     proposal = stats.multivariate_t(mode[0], root[0] @ root[0].T, df=8)
     theta = proposal.rvs(20_000, random_state=rng).reshape(-1, sd.size)
@@ -82,10 +80,8 @@ def test_both_recursions_equal_enumeration(family, support, lam):
             counts = np.histogram(x, edges)[0]
             if counts.sum() < x.size or (~tails & (edges[[0, -1]] != problem.grid.support)).any():
                 continue
-            own, total = (
-                prior.concentration + counts / lam,
-                k * prior.concentration + tails.sum() * prior.tail,
-            )
+            own = prior.concentration + counts / lam
+            total = k * prior.concentration + tails.sum() * prior.tail
             flat = (
                 cuts.log_prior[chosen].sum()
                 + gammaln(k + tails.sum())
@@ -221,9 +217,7 @@ def test_awkward_data_keep_their_shape(family):
         np.diff(fitted(AWKWARD["counts"]).cdf(np.arange(7) - 0.5)), stats.poisson(3).pmf(range(6)), atol=0.04
     )
     np.testing.assert_allclose(
-        np.diff(fitted(AWKWARD["zeros and tens"]).cdf([-0.5, 0.5, 9.5, 10.5])),
-        [14 / 15, 0, 1 / 15],
-        atol=0.005,
+        np.diff(fitted(AWKWARD["zeros and tens"]).cdf([-0.5, 0.5, 9.5, 10.5])), [14 / 15, 0, 1 / 15], atol=0.005
     )
     atoms = ic.gibbs(family(), AWKWARD["zero-inflated"], draws=1)["atoms"]
     assert (atoms["value"].values.tolist(), atoms["share"].values.tolist()) == ([0], [0.5])

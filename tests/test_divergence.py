@@ -1,5 +1,7 @@
 """ρ-divergences against formulas worked by hand and against SciPy's quadrature."""
 
+import itertools
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -19,8 +21,7 @@ def by_definition(q, p, rho):
         return (1 - np.sum(q.pmf(k) ** (1 - rho) * p.pmf(k) ** rho)) / (rho * (1 - rho))
     cuts = np.unique(np.r_[q.ppf(np.linspace(0, 1, 11)), p.ppf(np.linspace(0, 1, 11))])
     parts = [
-        integrate.quad(lambda x: q.pdf(x) ** (1 - rho) * p.pdf(x) ** rho, a, b)[0]
-        for a, b in zip(cuts, cuts[1:], strict=False)
+        integrate.quad(lambda x: q.pdf(x) ** (1 - rho) * p.pdf(x) ** rho, a, b)[0] for a, b in itertools.pairwise(cuts)
     ]
     return (1 - sum(parts)) / (rho * (1 - rho))
 
@@ -111,7 +112,8 @@ def test_a_regression_is_conditional_on_its_rows():
     np.testing.assert_allclose(mixture.cdf(truth.y), exact.cdf(truth.y), atol=0.02)
     assert mixture.pdf(np.zeros((7, 1))).shape == mixture.rvs(7).shape == (7, 25)
     np.testing.assert_allclose(mixture.cdf(mixture.ppf(0.9)), 0.9)
-    b, sd = fit["posterior"]["b"].values[0, 0], np.sqrt(fit["posterior"]["variance"].values[0, 0])
+    b = fit["posterior"]["b"].values[0, 0]
+    sd = np.sqrt(fit["posterior"]["variance"].values[0, 0])
     for family in (stats.norm, stats.laplace):
         found = ic.compute_divergence(fit, model, reference=family(truth.X @ [1, -1]))["information"]["rho_divergence"]
         rows = [by_definition(family(x @ [1, -1]), stats.norm(x @ b, sd), 0.5) for x in truth.X]

@@ -60,7 +60,8 @@ def test_fifty_parameters_and_honest_errors():
     model, scores = ic.compile(truth.model(), quiet=True), []
     for seed in range(12):
         lam = (1, 2, 10)[seed % 3]
-        found, exact = ic.gibbs(model, lam=lam, random_seed=SEED + seed)["complexity"], truth.complexity(lam)
+        found = ic.gibbs(model, lam=lam, random_seed=SEED + seed)["complexity"]
+        exact = truth.complexity(lam)
         assert abs(found["log_z"] - exact["log_z"]) < 0.05
         assert abs(found["kl"] - exact["kl"]) < max(0.1, 0.003 * exact["kl"])
         scores += [abs(found[name] - exact[name]) / found[f"{name}_mcse"] for name in ("log_z", "kl")]

@@ -155,7 +155,8 @@ def enumerate_labels(y, lam):
 
 def test_explicit_labels_agree_with_enumeration():
     y = np.array([-2.1, 1.0, -1.4, 2.2, 3.0, -2.6, 1.7, 0.2])
-    model, (log_z, together) = ic.compile(explicit_labels(y), quiet=True), enumerate_labels(y, 2)
+    model = ic.compile(explicit_labels(y), quiet=True)
+    (log_z, together) = enumerate_labels(y, 2)
     fit = ic.gibbs(model, lam=2, **QUIET)
     assert fit.attrs["sampler"] == "smc"
     assert_close(fit, "log_z", log_z, 0.05)

@@ -42,15 +42,13 @@ def test_imports_point_one_way():
         for library, *inside in imports(path):
             assert part == "sampling" or library not in ("pymc", "pytensor", "nutpie", "bambi"), relative
             if library == "infocomp":
-                assert level[inside[0]] <= level[part] or (relative.as_posix(), inside[0]) in UPWARD, (
-                    relative,
-                    inside,
-                )
+                assert level[inside[0]] <= level[part] or (relative.as_posix(), inside[0]) in UPWARD, (relative, inside)
 
 
 def test_heavy_libraries_load_only_when_needed():
     code = (
-        "import sys, infocomp as ic; heavy = {'pymc', 'pytensor', 'arviz', 'scipy.stats'}; print(heavy & set(sys.modules));"
+        "import sys, infocomp as ic; heavy = {'pymc', 'pytensor', 'arviz', 'scipy.stats'}; print(heavy & "
+        "set(sys.modules));"
         "ic.summary(ic.gibbs(ic.Histograms(), [1.5, 2.25, 7.1])); print(heavy & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["set()", "set()"]
@@ -67,9 +65,7 @@ def examples(page):
 
 @pytest.mark.filterwarnings("ignore::infocomp.SelectionWarning")
 @pytest.mark.parametrize(
-    "page",
-    [p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if examples(p)],
-    ids=lambda p: p.name,
+    "page", [p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if examples(p)], ids=lambda p: p.name
 )
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -100,10 +96,7 @@ def test_a_clean_install_runs_the_readme(source, tmp_path):
         (folder / "__pycache__").touch()
     code = examples(ROOT / "README.md") + "\nfit.to_netcdf('fit.nc')"
     printed = subprocess.check_output(
-        [python, "-c", code],
-        cwd=tmp_path,
-        text=True,
-        env=os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")},
+        [python, "-c", code], cwd=tmp_path, text=True, env=os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
     )
     assert "log_z" in printed
     assert list((tmp_path / "cache").rglob("*.nbi"))

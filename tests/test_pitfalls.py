@@ -1,4 +1,4 @@
-"""What goes wrong when a PyMC model is tempered by hand. Censoring, random walks and pymc.dims are in test_model_kinds."""
+"""What goes wrong when a PyMC model is tempered by hand. See test_model_kinds for the kinds of likelihood."""
 
 import arviz as az
 import bambi as bmb

@@ -87,10 +87,8 @@ def test_the_histogram_rate_and_its_bins():
 
 @pytest.mark.parametrize(("d", "flat", "curved"), [(1, -2 / 3, -6 / 7), (2, -2 / 4, -6 / 8)])
 def test_polynomials_converge_faster(d, flat, curved):
-    ns, options = (
-        np.array([10**3, 10**4, 10**5]),
-        {"lam": 2, "estimator": "mdl", "repeats": 6, "draws": 4, "bound": False, **QUIET},
-    )
+    ns = np.array([10**3, 10**4, 10**5])
+    options = {"lam": 2, "estimator": "mdl", "repeats": 6, "draws": 4, "bound": False, **QUIET}
     risks = [
         ic.simulate(model, Wave(d), n=ns, **options)["risk"].squeeze()
         for model in (ic.Histograms(support=(0, 1)), ic.PiecewisePolynomials(2, support=(0, 1)))
@@ -103,10 +101,8 @@ def test_polynomials_converge_faster(d, flat, curved):
 
 
 def test_markov_redundancy_and_order_recovery():
-    truth, ns = (
-        ic.MarkovSource([[[0.9, 0.1], [0.3, 0.7]], [[0.5, 0.5], [0.2, 0.8]]]),
-        np.array([300, 3000, 30_000]),
-    )
+    truth = ic.MarkovSource([[[0.9, 0.1], [0.3, 0.7]], [[0.5, 0.5], [0.2, 0.8]]])
+    ns = np.array([300, 3000, 30_000])
     for parameters, per_parameter in (("quantised", 1.0), ("dirichlet", 0.5)):
         model = ic.MarkovChains(4, parameters=parameters, alphabet=2)
         study = ic.simulate(model, truth, n=ns, estimator="mdl", repeats=40, draws=4, **QUIET).squeeze()

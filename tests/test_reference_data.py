@@ -32,12 +32,7 @@ def assert_posteriordb(fit, posterior, name, parameter=None):
 def test_radiata_pine(column, values):
     data = reference_file("radiata_pine.csv")
     truth = Regression(
-        np.c_[np.ones(42), data[column] - data[column].mean()],
-        data["strength"],
-        [3000, 185],
-        [0.06, 6],
-        3,
-        180000,
+        np.c_[np.ones(42), data[column] - data[column].mean()], data["strength"], [3000, 185], [0.06, 6], 3, 180000
     )
     model = ic.compile(truth.model(), quiet=True)
     for lam, value in zip([100, 10, 2, 1, 0.5], values, strict=True):
@@ -106,10 +101,7 @@ def test_kidiq():
     with pm.Model():
         beta = pm.Flat("beta", shape=2)
         pm.Normal(
-            "y",
-            beta[0] + beta[1] * data["mom_iq"].to_numpy(),
-            pm.HalfCauchy("sigma", 2.5),
-            observed=data["kid_score"],
+            "y", beta[0] + beta[1] * data["mom_iq"].to_numpy(), pm.HalfCauchy("sigma", 2.5), observed=data["kid_score"]
         )
         with pytest.warns(ic.ReliabilityWarning, match="'beta' is improper"):
             fit = ic.gibbs(**QUIET)
@@ -125,15 +117,11 @@ def test_kidiq():
 def test_galaxies(components, value, seeds):
     y = reference_file("galaxies.csv")["velocity_corrected"] / 1000
     with pm.Model():
-        means, variance = pm.Normal("means", 20, 10, shape=components), pm.InverseGamma("variance", 3, 20)
+        means = pm.Normal("means", 20, 10, shape=components)
+        variance = pm.InverseGamma("variance", 3, 20)
         pm.NormalMixture("y", pm.Dirichlet("w", np.ones(components)), means, pm.math.sqrt(variance), observed=y)
         model = ic.compile(quiet=True)
     for seed in seeds:
         fit = ic.gibbs(model, random_seed=seed, progressbar=False)
-        print(
-            components,
-            seed,
-            float(fit["complexity"]["log_z"]) - value,
-            float(fit["complexity"]["log_z_mcse"]),
-        )
+        print(components, seed, float(fit["complexity"]["log_z"]) - value, float(fit["complexity"]["log_z_mcse"]))
         assert_close(fit, "log_z", value, 0.035, 0.006)

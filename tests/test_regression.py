@@ -39,10 +39,8 @@ def test_fixed_columns(lam):
 
 def test_nested_columns():
     family = TRUTH.exact_class(nested=True, prior=PRIOR)
-    fit, joint = (
-        ic.gibbs(family, TRUTH.y, lam=2),
-        np.log(PRIOR) + [one.complexity(2)["log_z"] for one in NESTED],
-    )
+    fit = ic.gibbs(family, TRUTH.y, lam=2)
+    joint = np.log(PRIOR) + [one.complexity(2)["log_z"] for one in NESTED]
     np.testing.assert_allclose(fit["weights"]["weight"], model_weights(2))
     assert float(fit["complexity"]["log_z"]) == pytest.approx(logsumexp(joint))
     assert float(ic.mdl(family, TRUTH.y, lam=2)["complexity"]["objective"]) == pytest.approx(-2 * joint.max())

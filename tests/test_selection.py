@@ -32,13 +32,7 @@ def test_reference_row(loss, value):
 
 @pytest.mark.parametrize(
     "options",
-    [
-        {"loss": "r-log"},
-        {"loss": "predictive"},
-        {"loss": "i-log", "skip": 5},
-        {"method": "loo"},
-        {"method": "fisher"},
-    ],
+    [{"loss": "r-log"}, {"loss": "predictive"}, {"loss": "i-log", "skip": 5}, {"method": "loo"}, {"method": "fisher"}],
 )
 def test_a_pymc_model_agrees_with_the_closed_form(model, options):
     sampled = ic.select_lambda(model, lam=LAMS, **options, **QUIET)["selection"]
@@ -112,10 +106,7 @@ def test_the_regression_of_grunwald_and_van_ommen(wrong):
     for _ in range(30):
         X, y = wrong_model_regression(rng, wrong, 100)
         family = ic.LinearRegression(X, scale=1 / 40, nested=True)
-        fits = [
-            ic.gibbs(family, y, draws=250),
-            ic.select_lambda(family, y, lam=2 ** (np.arange(25) / 3), draws=250),
-        ]
+        fits = [ic.gibbs(family, y, draws=250), ic.select_lambda(family, y, lam=2 ** (np.arange(25) / 3), draws=250)]
         errors = [
             fit["posterior"]["coefficients"].mean(("chain", "draw")).values - 0.1 * np.isin(range(51), range(1, 5))
             for fit in fits

@@ -48,9 +48,7 @@ def test_exact_classes():
         ic.rho_divergence(stats.invgamma(a, scale=b), stats.invgamma(2), rho=0),
     ]
     assert_gains(
-        ic.information_gain(ic.gibbs(truth.exact_class(), truth.y, random_seed=0), truth.exact_class()),
-        expected,
-        0.08,
+        ic.information_gain(ic.gibbs(truth.exact_class(), truth.y, random_seed=0), truth.exact_class()), expected, 0.08
     )
 
 

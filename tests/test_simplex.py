@@ -73,18 +73,20 @@ def test_maximum_likelihood_is_labelled_and_a_coarse_lattice_is_refused():
 
 def test_symbols_as_users_hold_them():
     words = ["b", "a", "b", "c", "a", "a"]
-    for data in (
-        words,
-        "babcaa",
-        b"babcaa",
-        pd.Series(words, dtype="category"),
-        np.array(words),
-        [1.0, 0, 1, 2, 0, 0],
-    ):
+    for data in (words, "babcaa", b"babcaa", pd.Series(words, dtype="category"), np.array(words), [1.0, 0, 1, 2, 0, 0]):
         assert numbers(ic.gibbs(ic.Simplex(m=10), data, lam=2))["log_z"] == pytest.approx(-4.304016525)
     fit = ic.gibbs(ic.Simplex(parameters="dirichlet"), words)
     np.testing.assert_allclose(ic.predictive(fit, ic.Simplex()).pmf(["a", "c", "z"]), [4 / 9, 2 / 9, 0])
     assert "alphabet" in fit.attrs["prior_uses_data"]
+
+
+def test_numeric_symbols_stand_for_themselves():
+    model = ic.Simplex([1, -1, 0], parameters="dirichlet")
+    law = ic.predictive(ic.gibbs(model, [-1] * 6 + [0]), model)
+    np.testing.assert_allclose(law.cdf([-1, 0, 1]), [0.7, 0.9, 1])
+    assert law.ppf(0.5) == -1
+    truth = stats.rv_discrete(values=([-1, 0, 1], [0.7, 0.2, 0.1]))
+    assert ic.rho_divergence(truth, law) == pytest.approx(0, abs=1e-12)
 
 
 @pytest.mark.parametrize("code", ["harmonic", "elias-gamma", "elias-delta", "log-star"])

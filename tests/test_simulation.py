@@ -45,14 +45,10 @@ def test_the_risks_of_the_reference_table():
 
 @pytest.mark.parametrize("family", [stats.norm, stats.laplace])
 def test_many_repeats_at_once_equal_one_by_one(family):
-    net, options = (
-        ic.Net(family, loc=np.linspace(-2, 2, 201)),
-        {"n": [5, 40], "lam": 2, "bound": False, **QUIET},
-    )
-    fast, slow = (
-        ic.simulate(net, stats.norm(), repeats=2000, **options),
-        ic.simulate(ic.Union({"net": net}), stats.norm(), repeats=60, draws=8, **options),
-    )
+    net = ic.Net(family, loc=np.linspace(-2, 2, 201))
+    options = {"n": [5, 40], "lam": 2, "bound": False, **QUIET}
+    fast = ic.simulate(net, stats.norm(), repeats=2000, **options)
+    slow = ic.simulate(ic.Union({"net": net}), stats.norm(), repeats=60, draws=8, **options)
     for name in ("risk", "excess"):
         assert (np.abs(fast[name] - slow[name]) < 4 * np.hypot(fast[f"{name}_mcse"], slow[f"{name}_mcse"])).all()
     if family is stats.norm:
@@ -129,13 +125,12 @@ def test_failures_are_counted_and_retried(kill, tmp_path):
 
 
 def test_a_killed_study_resumes(tmp_path):
-    call = "ic.simulate(ic.Histograms(4, support=(0, 1)), stats.beta(2, 2), n=50, repeats=80, random_seed=0, checkpoint={!r})"
+    call = (
+        "ic.simulate(ic.Histograms(4, support=(0, 1)), stats.beta(2, 2), n=50, repeats=80, random_seed=0, "
+        "checkpoint={!r})"
+    )
     with subprocess.Popen(
-        [
-            sys.executable,
-            "-c",
-            "import infocomp as ic; from scipy import stats; " + call.format(str(tmp_path)),
-        ]
+        [sys.executable, "-c", "import infocomp as ic; from scipy import stats; " + call.format(str(tmp_path))]
     ) as process:
         while len(list(tmp_path.glob("*.npy"))) < 3 and process.poll() is None:
             time.sleep(0.01)

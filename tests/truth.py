@@ -51,7 +51,10 @@ class Regression:
     """b ~ N(mean, σ²/precision), σ² ~ InverseGamma(shape, scale)."""
 
     def __init__(self, X, y, mean=0.0, precision=1.0, shape=2.0, scale=1.0):
-        self.X, self.y, self.shape, self.scale = np.asarray(X, float), np.asarray(y, float), shape, scale
+        self.X = np.asarray(X, float)
+        self.y = np.asarray(y, float)
+        self.shape = shape
+        self.scale = scale
         self.mean, self.precision = (np.broadcast_to(v, self.X.shape[1]).astype(float) for v in (mean, precision))
 
     @classmethod
@@ -118,12 +121,7 @@ def on_grid(log_prior, log_lik, lam, *axes):
         joint = prior - logsumexp(prior) + lik / lam
         log_z = logsumexp(joint)
         weights = np.exp(joint - log_z)
-        return {
-            "log_z": log_z,
-            "kl": np.nansum(weights * lik) / lam - log_z,
-            "weights": weights,
-            "grid": grid,
-        }
+        return {"log_z": log_z, "kl": np.nansum(weights * lik) / lam - log_z, "weights": weights, "grid": grid}
 
 
 def normal_hierarchy(y, sigma, lam, mu_sd=5.0, tau=None):

@@ -62,7 +62,8 @@ class Candidates(FiniteModel):
 
     def _list(self, size: int, labels: Any, prior: Any, code_lengths: Any) -> None:
         self.log_prior = priors.log_prior(prior, code_lengths, range(size) if labels is None else labels)
-        self.labels, self.values = np.arange(size) if labels is None else result.saveable(labels), {}
+        self.labels = np.arange(size) if labels is None else result.saveable(labels)
+        self.values = {}
 
     @staticmethod
     def from_log_likelihood(matrix: Any, prior: Any = None, *, code_lengths: Any = None) -> "Candidates":
@@ -95,10 +96,7 @@ class _Tabulated(Candidates):
             )
         checks.refuse_missing(~(self.matrix < np.inf).ravel(), "matrix", " Only −inf, for zero likelihood, is allowed.")
         self._list(
-            len(self.matrix),
-            list(matrix.index) if isinstance(matrix, pd.DataFrame) else None,
-            prior,
-            code_lengths,
+            len(self.matrix), list(matrix.index) if isinstance(matrix, pd.DataFrame) else None, prior, code_lengths
         )
 
     def laws(self, count: int) -> Law:

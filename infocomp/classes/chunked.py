@@ -1,5 +1,6 @@
 """Dask arrays, which the density and sequence classes reduce chunk by chunk."""
 
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -26,7 +27,7 @@ def over_chunks(data: Any, work: Callable[..., Any], overlap: int = 0) -> Iterat
     if not data.size:
         raise ValueError("data is empty.")
     bounds = np.cumsum([0, *data.chunks[0]]).tolist()
-    spans = [(a, b) for a, b in zip(bounds, bounds[1:], strict=False) if b > a]
+    spans = [(a, b) for a, b in itertools.pairwise(bounds) if b > a]
     for i in range(0, len(spans), 16):
         yield from dask.compute(*(dask.delayed(work)(data[max(a - overlap, 0) : b], a) for a, b in spans[i : i + 16]))
 
@@ -41,9 +42,11 @@ def refuse_missing(surveys: list[tuple[int, int, int]], nan_policy: str, data_we
     """As for data in memory. Omitting is left to Dask, which would have to read the array once more for it."""
     if data_weights is not None or nan_policy != "raise":
         raise ValueError(
-            "A Dask array takes neither data_weights nor nan_policy. Filter it first: x[da.isfinite(x)].compute_chunk_sizes()."
+            "A Dask array takes neither data_weights nor nan_policy. Filter it first: "
+            "x[da.isfinite(x)].compute_chunk_sizes()."
         )
     if bad := [(count, first) for _, count, first in surveys if count]:
         raise ValueError(
-            f"data has {sum(count for count, _ in bad)} missing (NaN) or infinite value(s), the first at position {bad[0][1]}."
+            f"data has {sum(count for count, _ in bad)} missing (NaN) or infinite value(s), the first at "
+            f"position {bad[0][1]}."
         )

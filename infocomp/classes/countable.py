@@ -44,9 +44,14 @@ class Countable(FiniteModel):
     """
 
     def __init__(
-        self, member: Callable[[int], Any], prior: Any = "harmonic", *, max_density: float | None = None,
-        tolerance: float = 1e-9, max_members: int = 4096,
-    ) -> None:  # fmt: skip
+        self,
+        member: Callable[[int], Any],
+        prior: Any = "harmonic",
+        *,
+        max_density: float | None = None,
+        tolerance: float = 1e-9,
+        max_members: int = 4096,
+    ) -> None:
         if not callable(member) or not (isinstance(prior, str) or callable(prior) or hasattr(prior, "logsf")):
             raise TypeError(
                 "member must be a function of j; prior must be one, a SciPy distribution, or a code's name."
@@ -113,7 +118,8 @@ class CountableProblem(FiniteProblem):
         while True:
             if self.totals.max() > self.ceiling + 1e-9 * (1 + abs(self.ceiling)):
                 raise ValueError("A member's density exceeds max_density, or its masses sum past 1.")
-            last, rest = self.size == model.max_members, model.log_tail(self.size) + self.ceiling / lam
+            last = self.size == model.max_members
+            rest = model.log_tail(self.size) + self.ceiling / lam
             if last or np.isfinite(self.totals + model.log_prior[: self.size]).any():
                 log_weights, found = super().solve(lam, estimator)
                 margin = rest + found.objective.value / lam
@@ -122,7 +128,10 @@ class CountableProblem(FiniteProblem):
                     break
             self.size = min(4 * self.size, model.max_members)
             del self.totals
-        doubt = f"Members beyond the first {self.size:,} could lower the objective by up to {lam * gap:.3g} nats. Raise max_members."
+        doubt = (
+            f"Members beyond the first {self.size:,} could lower the objective by up to {lam * gap:.3g} nats. "
+            "Raise max_members."
+        )
         log_z = Quantity(found.log_z.value, 0.0, BOUND, gap) if estimator == "gibbs" else found.log_z
         return log_weights, replace(
             found,

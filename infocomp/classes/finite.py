@@ -32,18 +32,32 @@ class FiniteModel(Model):
         """The first `count` members as a batch."""
         raise NotImplementedError
 
+    def probe(self, count: int) -> np.ndarray:
+        """A few log densities of a few members, by which a fit knows its class again."""
+        if self.holds_data:
+            return np.zeros(2)
+        laws = self.laws(count)[np.unique(np.linspace(0, count - 1, 4).astype(int))]
+        return np.concatenate([laws.log_density(np.full((1, *laws.event_shape), x)) for x in (0.0, 0.5, 1.0, 7.0)])
+
+    def _laws_of(self, fit: Groups) -> "Law":
+        count = fit["weights"].sizes["member"]
+        laws, stored = self.laws(count), fit["weights"].attrs["probe"]
+        if np.size(stored) != (probe := self.probe(count)).size or not np.allclose(stored, probe, equal_nan=True):
+            raise ValueError("The fit is not of this model: their members differ.")
+        return laws
+
     def members(self, fit: Groups) -> "Law":
-        return self.laws(fit["weights"].sizes["member"])[result.stacked(fit, "posterior", "member")]
+        return self._laws_of(fit)[result.stacked(fit, "posterior", "member")]
 
     def member_batches(self, fit: Groups, **which: Any) -> list[tuple["Law", np.ndarray, np.ndarray]]:
         drawn, places = np.unique(result.stacked(fit, "posterior", "member"), return_inverse=True)
-        return [(self.laws(fit["weights"].sizes["member"])[drawn], places, np.arange(places.size))]
+        return [(self._laws_of(fit)[drawn], places, np.arange(places.size))]
 
     def predictive(self, fit: Groups, **which: Any) -> Any:
         from infocomp.laws.mixture import Mixture
 
         log_weights = fit["weights"]["log_weight"].values
-        laws = self.laws(log_weights.size)
+        laws = self._laws_of(fit)
         return laws[int(log_weights.argmax())] if np.isfinite(log_weights).sum() == 1 else Mixture(laws, log_weights)
 
 
@@ -110,6 +124,7 @@ class FiniteProblem(Problem):
             "information": result.information(self.totals[drawn], log_weights[drawn] - log_prior[drawn], chains),
             "weights": result.weights_group(log_weights, log_prior, self.model.labels[: self.size]),
         }
+        groups["weights"].attrs["probe"] = self.model.probe(self.size)
         for name, values in self.model.values.items():
             groups["weights"].coords[name] = ("member", values)
         if self.size * self.record.n <= result.POINTWISE_LIMIT // 4:
@@ -129,11 +144,9 @@ class FiniteProblem(Problem):
         rows, groups, method = super().path(lams, run)
         if all(row.log_z.kind == result.EXACT for row in rows):
             columns = {"log_prior": self.model.log_prior, "log_likelihood": self.totals}
-            coords = {
-                "member": self.model.labels,
-                **{name: ("member", v) for name, v in self.model.values.items()},
-            }
+            coords = {"member": self.model.labels, **{name: ("member", v) for name, v in self.model.values.items()}}
             groups["members"] = xr.Dataset({name: ("member", values) for name, values in columns.items()}, coords)
+            groups["members"].attrs["probe"] = self.model.probe(self.size)
         return rows, groups, method
 
     def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
@@ -173,7 +186,7 @@ class FiniteProblem(Problem):
                 else values[np.arange(len(values)), joint.argmax(axis=1)]
             )
             scores.append([without, logsumexp(log_weights + values, axis=1)])
-        return tuple(np.concatenate(scores, axis=1))  # type: ignore[return-value]
+        return tuple(np.concatenate(scores, axis=1))
 
     def sequential(self, lam: float, loss: str, order: np.ndarray) -> np.ndarray:
         """With no mean parameter in a bare list, I-log plugs in the posterior's mode."""
@@ -201,6 +214,7 @@ class ListedProblem(FiniteProblem):
         listed, model = path["members"], type(path.attrs["model"], (FiniteModel,), {})()
         model.log_prior, model.labels = listed["log_prior"].values, listed["member"].values
         model.values = {str(name): v.values for name, v in listed.coords.items() if name != "member"}
+        model.probe = lambda count: listed.attrs["probe"]
         super().__init__(model, np.empty(0), None, result.record_of(path))
         self.totals = listed["log_likelihood"].values
         self._data = {name: path[name].to_dataset() for name in result.DATA_GROUPS if name in path.children}

@@ -36,10 +36,7 @@ class Counts:
     def dense(cls, table: np.ndarray) -> "Counts":
         row, symbol = np.nonzero(table)
         return cls(
-            table.shape[1],
-            np.searchsorted(row, np.arange(len(table) + 1)),
-            symbol,
-            table[row, symbol].astype(float),
+            table.shape[1], np.searchsorted(row, np.arange(len(table) + 1)), symbol, table[row, symbol].astype(float)
         )
 
     @property
@@ -99,11 +96,9 @@ class DirichletRows(Rows):
         total = counts.k * concentration + beta * n
         self.mean_log_lik = counts.sum(counts.count * digamma(own)) - n * digamma(total)
         log_z = counts.sum(gammaln(own) - gammaln(concentration)) + gammaln(counts.k * concentration) - gammaln(total)
-        self.kl, self.seen, self.unseen = (
-            beta * self.mean_log_lik - log_z,
-            own / total[counts.row],
-            concentration / total,
-        )
+        self.kl = beta * self.mean_log_lik - log_z
+        self.seen = own / total[counts.row]
+        self.unseen = concentration / total
 
     def draw(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return log_dirichlet(self.concentration + self.beta * self.counts.take(rows).table(), rng)
@@ -129,11 +124,10 @@ class PointRows(Rows):
             if stop > start:
                 point = lattice.best_point(counts.count[start:stop], m)
                 self.seen[start:stop] = 0.0 if point is None else point / m
-        self.unseen, self.empty_kl = np.where(n > 0, 0.0, 1 / counts.k), lattice.log_size(counts.k, m)
-        self.mean_log_lik, self.kl = (
-            counts.sum(xlogy(counts.count, self.seen)),
-            np.full(counts.rows, self.empty_kl),
-        )
+        self.unseen = np.where(n > 0, 0.0, 1 / counts.k)
+        self.empty_kl = lattice.log_size(counts.k, m)
+        self.mean_log_lik = counts.sum(xlogy(counts.count, self.seen))
+        self.kl = np.full(counts.rows, self.empty_kl)
 
 
 class LatticeRows(Rows):
@@ -144,25 +138,26 @@ class LatticeRows(Rows):
             or counts.symbol.size * m > 4 * lattice.MAX_TABLE
         ):
             raise ValueError(
-                f"A quantised sum over {counts.rows:,} row(s) of {counts.k:,} symbols with m = {m:,} is above the limit "
-                f'({lattice.MAX_TABLE:,} for symbols × m, {MAX_LATTICE_ROWS:,} rows). Lower m, or use parameters="dirichlet".'
+                f"A quantised sum over {counts.rows:,} row(s) of {counts.k:,} symbols with m = {m:,} is "
+                "above the limit "
+                f"({lattice.MAX_TABLE:,} for symbols × m, {MAX_LATTICE_ROWS:,} rows). Lower m, or use "
+                'parameters="dirichlet".'
             )
         self.counts, self.m, table = counts, m, counts.table()
         self._posteriors = [
             lattice.LatticePosterior(beta * row, m) if (row > 0).sum() <= m else None
             for row in [*table, np.zeros(counts.k)]
         ]
-        means, self.mean_log_lik, self.kl = (
-            np.zeros_like(table),
-            np.full(counts.rows, -np.inf),
-            np.zeros(counts.rows),
-        )
+        means = np.zeros_like(table)
+        self.mean_log_lik = np.full(counts.rows, -np.inf)
+        self.kl = np.zeros(counts.rows)
         for r, posterior in enumerate(self._posteriors[:-1]):
             if posterior is not None:
                 means[r], mean_logs = posterior.moments()
                 self.mean_log_lik[r] = table[r] @ mean_logs
                 self.kl[r] = beta * self.mean_log_lik[r] - posterior.log_mean
-        self.seen, self.unseen = means[counts.row, counts.symbol], np.where(table > 0, 0.0, means).max(axis=1)
+        self.seen = means[counts.row, counts.symbol]
+        self.unseen = np.where(table > 0, 0.0, means).max(axis=1)
 
     def draw(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         out = np.empty((rows.size, self.counts.k))

@@ -23,9 +23,7 @@ def product(grids: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
             "A net needs a grid with at least one value for each parameter, as in Net(stats.norm, loc=[0, 1])."
         )
     checks.count(
-        int(np.prod([float(grid.size) for grid in grids.values()])),
-        "The number of grid points",
-        most=MAX_POINTS,
+        int(np.prod([float(grid.size) for grid in grids.values()])), "The number of grid points", most=MAX_POINTS
     )
     return {name: axis.ravel() for name, axis in zip(grids, np.meshgrid(*grids.values(), indexing="ij"), strict=True)}
 

@@ -57,9 +57,16 @@ class LinearRegression(Model):
     """
 
     def __init__(
-        self, X: Any, *, mean: Any = 0.0, precision: Any = 1.0, shape: float = 1.0, scale: float = 1.0,
-        nested: bool = False, prior: Any = None,
-    ) -> None:  # fmt: skip
+        self,
+        X: Any,
+        *,
+        mean: Any = 0.0,
+        precision: Any = 1.0,
+        shape: float = 1.0,
+        scale: float = 1.0,
+        nested: bool = False,
+        prior: Any = None,
+    ) -> None:
         self.X = _design(X)
         d = self.X.shape[1]
         self.columns = result.saveable(X.columns) if isinstance(X, pd.DataFrame) else np.arange(d)
@@ -75,7 +82,8 @@ class LinearRegression(Model):
         if prior is not None and not nested:
             raise ValueError("prior weighs the nested models, so it needs nested=True.")
         self.root = cholesky(precision)
-        self.shape, self.scale = checks.positive(shape, "shape"), checks.positive(scale, "scale")
+        self.shape = checks.positive(shape, "shape")
+        self.scale = checks.positive(scale, "scale")
         self.sizes = np.arange(1, d + 1) if nested else np.array([d])
         default = 1 / ((self.sizes + 1) * np.log(self.sizes + 1) ** 2)
         self.log_prior = priors.log_prior(default if prior is None else prior, None, self.sizes)
@@ -124,14 +132,13 @@ class LinearRegression(Model):
         mean, leverage = state.at(X)
         scale = np.sqrt(state.scale / state.shape * (1 + leverage))
         return Mixture(
-            Family(stats.t, df=2 * state.shape, loc=mean.T, scale=scale.T),
-            fit["weights"]["log_weight"].values,
+            Family(stats.t, df=2 * state.shape, loc=mean.T, scale=scale.T), fit["weights"]["log_weight"].values
         )
 
     def held_out(self, fit: Groups, data: Any) -> np.ndarray:
         if not isinstance(data, tuple) or len(data) != 2:
             raise TypeError("For LinearRegression, test_data is a pair (X, y).")
-        return self.predictive(fit, _design(data[0])).log_density(checks.sample(data[1], None, "raise")[0])
+        return self.predictive(fit, _design(data[0])).log_density(checks.test_sample(data[1]))
 
 
 @dataclass
@@ -256,8 +263,7 @@ class RegressionProblem(Problem):
 
     def coordinates(self, refit: Groups) -> np.ndarray:
         return np.c_[
-            result.stacked(refit, "posterior", "coefficients"),
-            np.log(result.stacked(refit, "posterior", "sigma")),
+            result.stacked(refit, "posterior", "coefficients"), np.log(result.stacked(refit, "posterior", "sigma"))
         ]
 
     def leave_one_out(self, lam: float, estimator: str) -> tuple[np.ndarray, np.ndarray]:
@@ -276,12 +282,9 @@ class RegressionProblem(Problem):
                 normalised(without, axis=1) + _student(residual / kept, leverage / kept, shape, scale), axis=1
             )
             scores.append(
-                [
-                    elpd,
-                    logsumexp(log_weights + _student(residual, leverage, state.shape, state.scale), axis=1),
-                ]
+                [elpd, logsumexp(log_weights + _student(residual, leverage, state.shape, state.scale), axis=1)]
             )
-        return tuple(np.concatenate(scores, axis=1))  # type: ignore[return-value]
+        return tuple(np.concatenate(scores, axis=1))
 
     def sequential(self, lam: float, loss: str, order: np.ndarray) -> np.ndarray:
         from infocomp.numerics.updates import rank_one_history
@@ -312,7 +315,8 @@ class RegressionProblem(Problem):
         residual = self.x - self.X @ solve_triangular(self._data[:d, :d], self._data[:d, d])
         variance = self.point_weights @ residual**2 / total
         hessian = np.zeros((d + 1, d + 1))
-        hessian[:d, :d], hessian[d, d] = self._data[:, :d].T @ self._data[:, :d] / variance, total / 2
+        hessian[:d, :d] = self._data[:, :d].T @ self._data[:, :d] / variance
+        hessian[d, d] = total / 2
         return hessian, np.c_[self.X * residual[:, None] / variance, (residual**2 / variance - 1) / 2]
 
     def log_prior(self, fit: Groups) -> np.ndarray:

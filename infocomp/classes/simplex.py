@@ -10,14 +10,15 @@ from infocomp import checks, result
 from infocomp.classes import two_stage
 from infocomp.classes.multinomial import Coder, Counts
 from infocomp.classes.symbols import UNPAID_ALPHABET, Alphabet, encode
-from infocomp.laws.families import Table
+from infocomp.laws.base import Law
+from infocomp.laws.families import Atoms, Table
 from infocomp.numerics.logspace import log, times
 from infocomp.protocol import Model, Problem, Run, record
 from infocomp.result import Estimate, Groups
 
 
 class SymbolTable(Table):
-    """Masses on an alphabet. `pmf` takes its symbols; `cdf` and `ppf` need them to be numbers."""
+    """Masses on symbols that are not numbers. Inside, and in a probability vector, they go by the alphabet's order."""
 
     def __init__(self, log_masses: np.ndarray, alphabet: Alphabet) -> None:
         super().__init__(log_masses)
@@ -50,14 +51,10 @@ class Simplex(Model):
     """
 
     def __init__(
-        self,
-        alphabet: Any = None,
-        m: int | None = None,
-        *,
-        parameters: str = "quantised",
-        concentration: float = 1.0,
+        self, alphabet: Any = None, m: int | None = None, *, parameters: str = "quantised", concentration: float = 1.0
     ) -> None:
-        self.alphabet, self.coder = Alphabet.stated(alphabet), Coder(parameters, m, concentration)
+        self.alphabet = Alphabet.stated(alphabet)
+        self.coder = Coder(parameters, m, concentration)
 
     def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "SimplexProblem":
         coded = encode(data, self.alphabet, nan_policy)
@@ -73,19 +70,21 @@ class Simplex(Model):
         x, weights = self.stored_data(fit)
         return SimplexProblem(self, x, Alphabet(fit["mean"]["symbol"].values.tolist()), weights)
 
-    def _law(self, masses: np.ndarray, fit: Groups) -> Table:
-        """Over the symbols themselves if they are small whole numbers, and otherwise over their codes."""
+    def _law(self, masses: np.ndarray, fit: Groups) -> Law:
+        """Over the symbols themselves if they are numbers, and otherwise over their codes."""
         labels = fit["mean"]["symbol"].values
         if labels.dtype.kind in "iu" and 0 <= labels.min() <= labels.max() < 10 * labels.size + 1000:
             spread = np.zeros((*masses.shape[:-1], labels.max() + 1))
             spread[..., labels] = masses
             return Table(log(spread))
+        if labels.dtype.kind in "iuf":
+            return Atoms(np.sort(labels), Table(log(masses[..., np.argsort(labels)])))
         return SymbolTable(log(masses), Alphabet(labels.tolist()))
 
-    def members(self, fit: Groups) -> Table:
+    def members(self, fit: Groups) -> Law:
         return self._law(result.stacked(fit, "posterior", "p"), fit)
 
-    def predictive(self, fit: Groups, **which: Any) -> Table:
+    def predictive(self, fit: Groups, **which: Any) -> Law:
         return self._law(fit["mean"]["p"].values, fit)
 
     def held_out(self, fit: Groups, data: Any) -> np.ndarray:
@@ -101,10 +100,7 @@ class SimplexProblem(Problem):
         self.model, self.x, self.alphabet, self.weights = model, codes, alphabet, weights
         self.counts = np.bincount(codes, weights, len(alphabet)).astype(float)
         self.record = record(
-            alphabet.numbers[codes],
-            weights,
-            "mass",
-            prior_uses_data="" if model.alphabet else UNPAID_ALPHABET,
+            alphabet.numbers[codes], weights, "mass", prior_uses_data="" if model.alphabet else UNPAID_ALPHABET
         )
 
     def weighted(self, weights: np.ndarray) -> "SimplexProblem":
@@ -112,13 +108,12 @@ class SimplexProblem(Problem):
 
     def _estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
         coder = self.model.coder
-        rows, run = (
-            coder.fit(Counts.dense(self.counts[None]), lam, estimator, self.sample_size),
-            coder.run(estimator, run),
-        )
+        rows = coder.fit(Counts.dense(self.counts[None]), lam, estimator, self.sample_size)
+        run = coder.run(estimator, run)
         complexity = two_stage.RULES[estimator](lam, np.zeros(1), rows.mean_log_lik, rows.kl)[1]
         checks.count(run.size * self.counts.size, "draws × symbols", most=5 * result.POINTWISE_LIMIT)
-        log_p, coords = rows.draw(np.zeros(run.size, dtype=int), run.rng), {"symbol": self.alphabet.labels}
+        log_p = rows.draw(np.zeros(run.size, dtype=int), run.rng)
+        coords = {"symbol": self.alphabet.labels}
         log_lik = times(self.counts, log_p).sum(axis=1)
         groups = {
             "posterior": result.draws_group({"p": np.exp(log_p)}, run.chains, {"p": ["symbol"]}, coords),
@@ -161,6 +156,5 @@ class SimplexProblem(Problem):
     def log_prior(self, fit: Groups) -> np.ndarray:
         coder = self.model.coder
         return xlogy(
-            coder.concentration - 1 if coder.parameters == "dirichlet" else 0.0,
-            result.stacked(fit, "posterior", "p"),
+            coder.concentration - 1 if coder.parameters == "dirichlet" else 0.0, result.stacked(fit, "posterior", "p")
         ).sum(axis=1)

@@ -23,7 +23,9 @@ def _array(sequence: Any) -> np.ndarray:
         return np.frombuffer(sequence, dtype=np.uint8)
     if isinstance(sequence, np.ma.MaskedArray):
         return (
-            np.where(np.ma.getmaskarray(sequence), None, sequence.data) if np.ma.is_masked(sequence) else sequence.data
+            np.where(np.ma.getmaskarray(sequence), np.array(None), sequence.data)
+            if np.ma.is_masked(sequence)
+            else sequence.data
         )
     if isinstance(sequence, list | tuple | range | Iterator):
         return pd.Series(list(sequence)).to_numpy()
@@ -84,7 +86,7 @@ class Alphabet:
 
     @classmethod
     def found(cls, symbols: list[Any]) -> "Alphabet":
-        checks.count(len(symbols), "The number of distinct symbols", most=MAX_ALPHABET)
+        checks.count(len(symbols), "The number of distinct symbols", least=0, most=MAX_ALPHABET)
         return cls(sorted(symbols, key=lambda s: (0, s) if isinstance(s, Real) else (1, str(s))))
 
     def __len__(self) -> int:
@@ -123,12 +125,7 @@ class Coded:
 
 
 def encode(
-    data: Any,
-    alphabet: Alphabet | None,
-    nan_policy: str = "raise",
-    *,
-    several: bool = False,
-    extend: bool = False,
+    data: Any, alphabet: Alphabet | None, nan_policy: str = "raise", *, several: bool = False, extend: bool = False
 ) -> Coded:
     """Without an alphabet, it is the symbols seen. With one, others are an error unless `extend` appends them."""
     parts = _split(data, several)

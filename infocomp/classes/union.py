@@ -42,8 +42,11 @@ class Union(Model):
     ) -> None:
         if not isinstance(members, Mapping) or not members:
             raise TypeError("members must be a dict of models by name, with at least one entry.")
+        if not isinstance(potentials, Mapping | None):
+            raise TypeError("potentials must map a member's name to the roles of its Potentials.")
         self.parts = [resolve(model, (potentials or {}).get(name)) for name, model in members.items()]
-        self.labels, self.log_prior = result.saveable(members), priors.log_prior(prior, None, list(members))
+        self.labels = result.saveable(members)
+        self.log_prior = priors.log_prior(prior, None, list(members))
         self.default_draws = min(part.default_draws for part in self.parts)
 
     def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "UnionProblem":
@@ -61,7 +64,7 @@ class Union(Model):
         return all(part.holds_data for part in self.parts)
 
     def recall(self, fit: xr.DataTree) -> Problem:
-        return UnionProblem(self, [part.recall(fit[f"member_{k}"]) for k, part in enumerate(self.parts)])  # type: ignore[arg-type]
+        return UnionProblem(self, [part.recall(fit[f"member_{k}"]) for k, part in enumerate(self.parts)])
 
     @staticmethod
     def part(fit: xr.DataTree, name: Any) -> xr.DataTree:
@@ -69,7 +72,7 @@ class Union(Model):
         labels = result.check(fit)["weights"]["member"].values.astype(str).tolist()
         if str(name) not in labels:
             raise ValueError(f"The union's members are {labels}, not {name!r}.")
-        return fit[f"member_{labels.index(str(name))}"].copy()  # type: ignore[return-value]
+        return fit[f"member_{labels.index(str(name))}"].copy()
 
     def _weighted(self, fit: Groups) -> list[tuple[Model, Groups, float]]:
         log_weights = fit["weights"]["log_weight"].values
@@ -85,8 +88,7 @@ class Union(Model):
 
     def held_out(self, fit: Groups, data: Any) -> np.ndarray:
         return logsumexp(
-            np.array([weight + model.held_out(groups, data) for model, groups, weight in self._weighted(fit)]),
-            axis=0,
+            np.array([weight + model.held_out(groups, data) for model, groups, weight in self._weighted(fit)]), axis=0
         )
 
     def member_batches(self, fit: Groups, **which: Any) -> list[tuple[Law, np.ndarray, np.ndarray]]:
@@ -165,7 +167,8 @@ class UnionProblem(Problem):
         estimates = [getattr(part, kind)(lam, run) for part, kind in zip(self.parts, kinds, strict=True)]
         log_weights, complexity = self._combine(lam, estimator, [one.complexity for one in estimates])
         chains, draws = result.sample_shape(estimates[int(log_weights.argmax())].groups)
-        chosen, values = choose(log_weights, chains * draws, run.rng), np.zeros((2, chains * draws))
+        chosen = choose(log_weights, chains * draws, run.rng)
+        values = np.zeros((2, chains * draws))
         groups = {
             "posterior": result.draws_group({"member": chosen}, chains),
             "weights": result.weights_group(log_weights, self.model.log_prior, self.model.labels),
@@ -180,7 +183,9 @@ class UnionProblem(Problem):
         groups["information"] = result.information(
             -values[0], values[1] + (log_weights - self.model.log_prior)[chosen], chains
         )
-        attrs = {"restricted": 1} if any(one.attrs.get("restricted") for one in estimates) else {}
+        attrs = {
+            name: one.attrs[name] for one in estimates for name in ("restricted", "guarantee") if name in one.attrs
+        }
         if estimator == "gibbs" and all("pointwise" in one.groups for one in estimates):
             groups |= self.stored_pointwise(groups)
         return Estimate(complexity, "two-stage code", groups | self.parts[0].data_groups(), attrs)

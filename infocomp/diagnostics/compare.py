@@ -73,7 +73,8 @@ def compare(
         A true distribution, to which the mean ρ-divergence of each fit is added.
     by
         ``"held_out"``, ``"loo"``, ``"objective"`` or ``"rho_divergence"``. The default is ``"held_out"`` if there is
-        test data; ``"objective"`` if all fits share one estimator and one λ; and ``"loo"`` otherwise, because
+        test data; ``"objective"`` if all fits share one λ and one estimator, or one is variational;
+        and ``"loo"`` otherwise, because
         objectives at different λ are not comparable, and at one λ Gibbs is below MDL by construction.
     rho, units
         For the divergence; and ``"nats"`` or ``"bits"``.
@@ -93,7 +94,11 @@ def compare(
     names, table = list(fits), summary(fits, units=units)
     one_lam = table["lam"].nunique() == 1
     if by is None:
-        comparable = one_lam and table["estimator"].nunique() == 1 and table["objective"].notna().all()
+        comparable = (
+            one_lam
+            and (table["estimator"].nunique() == 1 or "variational" in set(table["estimator"]))
+            and table["objective"].notna().all()
+        )
         by = "held_out" if test_data is not None else "objective" if comparable else "loo"
     checks.choice(by, "by", RANKINGS)
     if by == "objective" and not one_lam:
@@ -119,17 +124,15 @@ def compare(
         for name in table.index[[one.warning and by == "loo" for one in found]]:
             table.loc[name, ["reliable", "reason"]] = (
                 False,
-                f"{table.loc[name, 'reason']} Some Pareto k are high.".strip(),
+                f"{table.loc[name, 'reason']} Its leave-one-out score is in doubt.".strip(),
             )
     if scores is not None:
         if len({score.size for score in scores}) > 1:
             raise ValueError("The fits score different numbers of points, so their scores cannot be compared.")
         points = np.array(scores) * unit(units)
         with np.errstate(invalid="ignore"):
-            table["score"], table["score_se"] = (
-                points.sum(axis=1),
-                np.sqrt(points.shape[1] * points.var(axis=1)),
-            )
+            table["score"] = points.sum(axis=1)
+            table["score_se"] = np.sqrt(points.shape[1] * points.var(axis=1))
     if reference is not None:
         measured = (compute_divergence(fits[name], model(name), reference=reference, rho=rho) for name in names)
         table[["rho_divergence", "rho_divergence_mcse"]] = [mean_divergence(fit, "rho_divergence") for fit in measured]
@@ -182,16 +185,12 @@ def bayes_factor(first: Any, second: Any, data: Any = None, *, lam: float = 1.0,
     pandas.Series
         ``bayes_factor``, ``log_bayes_factor``, the latter's ``mcse``, ``reliable`` and ``reason``.
     """
-    rng = np.random.default_rng(options.pop("random_seed", None))
+    rng = checks.generator(options.pop("random_seed", None))
     fits = {
         name: one
         if isinstance(one, xr.DataTree)
         else gibbs(
-            one,
-            data if isinstance(one, Model) and not one.holds_data else None,
-            lam=lam,
-            random_seed=rng,
-            **options,
+            one, data if isinstance(one, Model) and not one.holds_data else None, lam=lam, random_seed=rng, **options
         )
         for name, one in (("first", first), ("second", second))
     }
@@ -200,16 +199,14 @@ def bayes_factor(first: Any, second: Any, data: Any = None, *, lam: float = 1.0,
     if table["lam"].nunique() > 1 or (table["estimator"] != "gibbs").any():
         raise ValueError("A Bayes factor needs two Gibbs fits at the same λ.")
     reasons = [f"{name.capitalize()}: {reason}" for name, reason in table["reason"].items() if reason]
-    if used := [fit.attrs["prior_uses_data"] for fit in fits.values() if fit.attrs["prior_uses_data"]]:
+    if used := [
+        fit.attrs["prior_uses_data"]
+        for fit in fits.values()
+        if fit.attrs["prior_uses_data"] not in ("", result.COVARIATES_ONLY)
+    ]:
         reasons.append(f"{used[0]} A Bayes factor needs priors that are fixed in advance.")
         result.warn(reasons[-1:])
     log_ratio = table["log_z"].iloc[0] - table["log_z"].iloc[1]
     with np.errstate(over="ignore"):
-        values = [
-            np.exp(log_ratio),
-            log_ratio,
-            np.hypot(*table["log_z_mcse"]),
-            not reasons,
-            " ".join(reasons),
-        ]
+        values = [np.exp(log_ratio), log_ratio, np.hypot(*table["log_z_mcse"]), not reasons, " ".join(reasons)]
     return pd.Series(values, ["bayes_factor", "log_bayes_factor", "mcse", "reliable", "reason"], dtype=object)

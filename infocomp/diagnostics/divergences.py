@@ -51,11 +51,9 @@ def credible_band(fit: xr.DataTree, model: Any, x: Any, *, prob: float = 0.94) -
     xarray.Dataset
         ``mean``, ``lower`` and ``upper`` along ``x``.
     """
-    resolved, x, tail = (
-        model_of(result.check(fit), model),
-        checks.finite(x, "x").ravel(),
-        (1 - checks.fraction(prob, "prob")) / 2,
-    )
+    resolved = model_of(result.check(fit), model)
+    x = checks.finite(x, "x").ravel()
+    tail = (1 - checks.fraction(prob, "prob")) / 2
     mean = resolved.predictive(fit)
     if mean.shape or mean.event_shape:
         raise checks.Unsupported(
@@ -71,13 +69,7 @@ def credible_band(fit: xr.DataTree, model: Any, x: Any, *, prob: float = 0.94) -
 
 
 def rho_divergence(
-    q: Any,
-    p: Any,
-    *,
-    rho: float = 0.5,
-    log_form: bool = False,
-    return_error: bool = False,
-    random_seed: Any = 0,
+    q: Any, p: Any, *, rho: float = 0.5, log_form: bool = False, return_error: bool = False, random_seed: Any = 0
 ) -> Any:
     """D_ρ(q‖p) = (1 − ∫ q^(1−ρ) p^ρ) / (ρ(1−ρ)).
 
@@ -98,7 +90,7 @@ def rho_divergence(
         For Monte Carlo.
     """
     rho = checks.fraction(rho, "rho", closed=True)
-    found = divergence(as_law(q, "q"), as_law(p, "p"), rho, np.random.default_rng(random_seed))
+    found = divergence(as_law(q, "q"), as_law(p, "p"), rho, checks.generator(random_seed))
     value = np.asarray(found.log_form if log_form else found.value)[()]
     if return_error:
         return value, found.error[()]
@@ -111,7 +103,8 @@ def per_draw(
     fit: Groups, model: Model, reference: Law, rho: float, rng: np.random.Generator, **which: Any
 ) -> tuple[np.ndarray, np.ndarray, float, str]:
     """D_ρ and D̄_ρ from `reference` to each draw, averaged over rows; the error of the first's mean; the method."""
-    values, error, methods = np.empty((2, int(np.prod(result.sample_shape(fit))))), 0.0, []
+    values, error = np.empty((2, int(np.prod(result.sample_shape(fit))))), 0.0
+    methods: list[str] = []
     for members, places, draws in model.member_batches(fit, **which):
         values[0, draws], values[1, draws], batch_error, method = per_batch(members, places, reference, rho, rng)
         error, methods = error + batch_error * draws.size / values.shape[1], [*methods, method]
@@ -203,7 +196,7 @@ def compute_divergence(
         raise TypeError("reference must be a distribution. For another fit, pass ic.predictive(other_fit, its_model).")
     which = {"var_name": var_name} if var_name else {}
     law = resolved.predictive(fit, **which) if reference is None else as_law(reference, "reference")
-    values, _, error, method = per_draw(fit, resolved, law, rho, np.random.default_rng(random_seed), **which)
+    values, _, error, method = per_draw(fit, resolved, law, rho, checks.generator(random_seed), **which)
     family = getattr(law, "name", "") or type(reference).__name__
     attrs = {
         "rho": rho,

@@ -55,16 +55,14 @@ def importance_scores(
     pointwise: Callable[[slice], np.ndarray], powers: np.ndarray, chains: int, draws: int, r_eff: float = 1.0
 ) -> Scores:
     """Pareto-smoothed scores of observations whose likelihood has the given powers, a block at a time."""
-    scores = Scores(*np.empty((3, powers.size)), draws)
+    scores = Scores(np.empty(powers.size), np.empty(powers.size), np.empty(powers.size), draws)
     influence = np.zeros(draws)
     for rows in blocks(powers.size, draws, result.POINTWISE_LIMIT):
         for i, values in enumerate(pointwise(rows).T, rows.start):
             values = np.ascontiguousarray(values)
             log_weights, scores.pareto_k[i] = psis(-times(powers[i], values), r_eff)
-            scores.elpd[i], scores.lppd[i] = (
-                logsumexp(log_weights + values),
-                logsumexp(values) - np.log(draws),
-            )
+            scores.elpd[i] = logsumexp(log_weights + values)
+            scores.lppd[i] = logsumexp(values) - np.log(draws)
             if np.isfinite(scores.elpd[i]):
                 influence += np.exp(log_weights + values - scores.elpd[i]) - np.exp(log_weights)
     scores.mcse = mcse(influence * draws, chains)
@@ -75,7 +73,8 @@ def _held_out(
     problem: Problem, lam: float, estimator: str, run: Run, start: Groups | None, task: Any
 ) -> tuple[np.ndarray, str]:
     rows, seed = task
-    weights, run = problem.point_weights.copy(), run.but(rng=np.random.default_rng(seed), progressbar=False)
+    weights = problem.point_weights.copy()
+    run = run.but(rng=np.random.default_rng(seed), progressbar=False)
     weights[rows] = 0.0
     if estimator == "gibbs":
         groups = problem.refit(lam, weights, run, start)
@@ -173,7 +172,7 @@ def score(
     return scores, []
 
 
-def elpd_data(scores: Scores, like: xr.DataArray | None = None) -> ELPDData:
+def elpd_data(scores: Scores, warning: bool, like: xr.DataArray | None = None) -> ELPDData:
     """ArviZ's result object; the pointwise values take the dims of `like`."""
 
     def labelled(values: np.ndarray, name: str) -> xr.DataArray:
@@ -192,7 +191,7 @@ def elpd_data(scores: Scores, like: xr.DataArray | None = None) -> ELPDData:
             n_samples=scores.draws,
             n_data_points=scores.elpd.size,
             scale="log",
-            warning=bool(scores.doubtful.size),
+            warning=warning,
             good_k=scores.good_k,
             elpd_i=labelled(scores.elpd, "elpd_i"),
             pareto_k=labelled(scores.pareto_k, "pareto_k"),
@@ -200,19 +199,13 @@ def elpd_data(scores: Scores, like: xr.DataArray | None = None) -> ELPDData:
 
 
 def loo(
-    fit: xr.DataTree,
-    model: Any = None,
-    *,
-    data: Any = None,
-    max_refits: int = 20,
-    executor: Any = None,
-    **options: Any,
+    fit: xr.DataTree, model: Any = None, *, data: Any = None, max_refits: int = 20, executor: Any = None, **options: Any
 ) -> ELPDData:
     """The leave-one-out log score of a fit, right at any λ.
 
     Classes with a closed form are scored exactly. Other Gibbs fits use Pareto-smoothed importance sampling
     (Vehtari, Gelman and Gabry 2017). MDL is refitted: without each point up to n = 50, and in ten folds beyond.
-    All observed variables are scored together.
+    All observed variables are scored together, each observation with its `data_weights`.
 
     Parameters
     ----------
@@ -248,4 +241,6 @@ def loo(
     like = None
     if "pointwise" in fit.children and len(variables := list(fit["pointwise"].data_vars.values())) == 1:
         like = variables[0].isel(chain=0, draw=0, drop=True)
-    return elpd_data(scores, like)
+    if "data_weights" in fit.children:
+        scores.elpd, scores.lppd = times(result.weights_of(fit), np.array([scores.elpd, scores.lppd]))
+    return elpd_data(scores, bool(doubts), like)

@@ -59,10 +59,8 @@ def psense(
 def _log_density_of_draws(draws: np.ndarray, at: np.ndarray) -> np.ndarray:
     """A sample's log density by spacings: the slope of its normal scores, on a scale that tames heavy tails."""
     ordered = np.sort(draws[np.isfinite(draws)])
-    centre, scale = (
-        ordered[ordered.size // 2],
-        np.ptp(ordered[[ordered.size // 20, -1 - ordered.size // 20]]) + 1e-300,
-    )
+    centre = ordered[ordered.size // 2]
+    scale = np.ptp(ordered[[ordered.size // 20, -1 - ordered.size // 20]]) + 1e-300
     # Knots are even in the normal score, so the tails get as many as the middle.
     reach = stats.norm.isf(5 / ordered.size)
     scores = np.linspace(-reach, reach, int(1.2 * ordered.size ** (1 / 3)))
@@ -148,7 +146,7 @@ def information_gain(
     ]
     for name, prior in problem.prior_marginals(names, Run.of(random_seed, progressbar=False)):
         for label, index, draws in result.elements(groups, name):
-            place = (slice(None), *(i % length for i, length in zip(index, prior.shape[1:], strict=True)))
+            place: Any = (slice(None), *(i % length for i, length in zip(index, prior.shape[1:], strict=True)))
             rows[label] = _gain(draws, prior[place], chains)
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["kl", "mcse"])
     if unknown := list(table.index[~np.isfinite(table["mcse"])]):

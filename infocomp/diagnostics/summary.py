@@ -47,12 +47,8 @@ def summary(fit: xr.DataTree | Mapping[Any, xr.DataTree], *, units: str = "nats"
     group = result.check(fit, path=None)["complexity"]
     if "lam" in group.dims:
         return table(fit, units).drop(columns="estimator").set_index("lam")
-    rows = {
-        name: (
-            float(group[name]) * unit(units),
-            float(group[f"{name}_mcse"]) * unit(units),
-            group[name].attrs["kind"],
-        )
+    rows: dict[str, tuple[Any, ...]] = {
+        name: (float(group[name]) * unit(units), float(group[f"{name}_mcse"]) * unit(units), group[name].attrs["kind"])
         for name in result.QUANTITIES
     }
     if "variational" in fit.children:

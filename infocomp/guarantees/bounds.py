@@ -52,7 +52,8 @@ def _setting(
     geometry = Geometry(model, truth, n, **options)
     r, error, obstacle = geometry.resolvability(checks.lam(lam), estimator)
     if gap is not None:
-        r, obstacle = r + max(checks.real(gap, "gap"), 0.0) / n, obstacle.replace(RESTRICTED, "").strip()
+        r = r + max(checks.real(gap, "gap"), 0.0) / n
+        obstacle = obstacle.replace(RESTRICTED, "").strip()
     return geometry, r + SAFETY * error, obstacle
 
 
@@ -71,7 +72,7 @@ def resolvability(
     Parameters
     ----------
     model
-        Any class or PyMC model. For a class with a restricted search the result is an upper bound.
+        Any class or PyMC model. If its search is restricted or cut off, the result is an upper bound.
     truth
         A distribution; an `ic.MarkovSource` for sequences; or, for a regression, a function from n and a generator
         to the covariates and the response's distribution. A PyMC model's covariates must be ``pm.Data``.
@@ -80,21 +81,14 @@ def resolvability(
     estimator
         ``"gibbs"``, ``"mdl"`` or ``"variational"``.
     """
-    value, _, obstacle = Geometry(model, truth, n, **options).resolvability(checks.lam(lam), estimator)
-    if np.isnan(value):
-        result.warn([obstacle])
+    geometry = Geometry(model, truth, n, **options)
+    value = geometry.resolvability(checks.lam(lam), estimator)[0]
+    result.warn(geometry.doubts)
     return value
 
 
 def risk(
-    model: Any,
-    truth: Any,
-    *,
-    n: int,
-    lam: float = 1.0,
-    estimator: str = "gibbs",
-    rho: float = 0.5,
-    **options: Any,
+    model: Any, truth: Any, *, n: int, lam: float = 1.0, estimator: str = "gibbs", rho: float = 0.5, **options: Any
 ) -> pd.DataFrame:
     """Every bound on the risk, with the tightest marked and a reason for each that does not apply.
 
@@ -140,21 +134,14 @@ def master(
 
 
 def floor(model: Any, truth: Any, *, n: int, penalty: float, **options: Any) -> float:
-    """A lower bound on E (loss + penalty·KL + ℓ_q)/n for any posterior: ≥ 0 for a penalty from 1, and −H(penalty) below."""
+    """A lower bound on E (loss + penalty·KL + ℓ_q)/n for any posterior. It is negative only below 1."""
     if checks.real(penalty, "penalty") < 0:
         raise ValueError(f"penalty must not be negative, not {penalty}.")
     return inequalities.floor(Geometry(model, truth, n, **options), penalty)
 
 
 def localised(
-    model: Any,
-    truth: Any,
-    *,
-    n: int,
-    lam: float,
-    alpha: float = 0.5,
-    estimator: str = "gibbs",
-    **options: Any,
+    model: Any, truth: Any, *, n: int, lam: float, alpha: float = 0.5, estimator: str = "gibbs", **options: Any
 ) -> float:
     """The localised bound, at ρ = 1/λ. It counts only the prior's mass near the truth, which removes a factor ln n."""
     return inequalities.localised(

@@ -1,6 +1,7 @@
 """Bounds that hold with high probability and need only the data."""
 
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.special import xlogy
 
 from infocomp import checks, result
 from infocomp.checks import Unsupported
+from infocomp.classes.countable import Countable
 from infocomp.classes.densities.classes import PiecewisePolynomials
 from infocomp.classes.finite import FiniteModel
 from infocomp.classes.simplex import Simplex
@@ -35,10 +37,10 @@ LOSSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def _refuse(fit: xr.DataTree, problem: Problem) -> None:
-    record, complexity = problem.record, fit["complexity"]
+    record, complexity = result.record_of(fit), fit["complexity"]
     need_pointwise(record.no_pointwise, record.n, "A certificate")
     obstacles = {
-        f"{record.prior_uses_data} A certificate needs a prior that was fixed before the data were seen.": record.prior_uses_data,
+        f"{record.prior_uses_data} A certificate needs a prior that was fixed in advance.": record.prior_uses_data,
         "A certificate needs independent observations, and a sequence is only one.": not problem.exchangeable,
         "A certificate needs unweighted observations.": fit.attrs["weights_fingerprint"],
         f"The fit's KL is not reliable. {complexity['reason'].values}": not complexity["reliable"],
@@ -56,13 +58,14 @@ def _mean_loss(fit: xr.DataTree, problem: Problem, loss: Any, low: float, high: 
     weights, groups = None, fit
     if isinstance(problem.model, FiniteModel) and not callable(loss):
         weights = fit["weights"]["weight"].values
-        groups = {"posterior": result.draws_group({"member": np.flatnonzero(weights)}, 1)}  # type: ignore[assignment]
+        groups = {"posterior": result.draws_group({"member": np.flatnonzero(weights)}, 1)}
     chains, draws = result.sample_shape(groups)
     if callable(loss):
         values = checks.finite(loss(fit["posterior"].to_dataset()), "The loss")
         if values.shape[:2] != (chains, draws) or values[0, 0].size != problem.record.n:
             raise ValueError(
-                f"loss must return chains × draws × observations, {(chains, draws, problem.record.n)}, not {values.shape}."
+                f"loss must return chains × draws × observations, {(chains, draws, problem.record.n)}, "
+                f"not {values.shape}."
             )
         parts: Any = [values.reshape(chains * draws, -1)]
     else:
@@ -92,7 +95,14 @@ def _ceiling(
 ) -> tuple[float, str]:
     """U, a bound on the data's log-likelihood under the truth, and the assumption behind it."""
     x, n, found = problem.responses, problem.record.n, []
-    if isinstance(family, FiniteModel):
+    plain = _has_no_rows(fit, problem)
+    if not plain and (lipschitz is not None or not isinstance(family, Real | None)):
+        raise Unsupported(
+            "With covariates or several columns, give max_density=, or family= as a maximised log-likelihood."
+        )
+    if isinstance(family, Countable):
+        found.append((family.given(x).ceiling, "The truth is a member of the given family."))
+    elif isinstance(family, FiniteModel):
         found.append((family.given(x).totals.max(), "The truth is a member of the given family."))  # type: ignore[attr-defined]
     elif getattr(family, "name", "") in SOLVED_FAMILIES:
         found.append((family.logpdf(x, *family.fit(x)).sum(), f"The truth lies in the family {family.name}."))
@@ -101,26 +111,22 @@ def _ceiling(
         found.append((checks.real(family, name), "The truth's log-likelihood is at most the given maximum."))
     if max_density is not None:
         found.append(
-            (
-                n * np.log(checks.positive(max_density, "max_density")),
-                f"The true density is at most {max_density:g}.",
-            )
+            (n * np.log(checks.positive(max_density, "max_density")), f"The true density is at most {max_density:g}.")
         )
     if lipschitz is not None:
-        low, high = checks.finite(getattr(problem.model, "support", (0, 1)) if support is None else support, "support")
+        low, high = checks.interval(
+            getattr(problem.model, "support", (0, 1)) if support is None else support, "support"
+        )
         if x.min() < low or x.max() > high:
             raise ValueError(f"The data lie outside support ({low:g}, {high:g}).")
-        slope, sizes = (
-            checks.real(lipschitz, "lipschitz") * (high - low) ** 2,
-            np.unique(np.geomspace(1, 4 * n, 60).astype(int)),
-        )
+        slope = checks.real(lipschitz, "lipschitz") * (high - low) ** 2
+        sizes = np.unique(np.geomspace(1, 4 * n, 60).astype(int))
         counts = [np.histogram(x, k, (low, high))[0] for k in sizes]
         best = min(xlogy(c, c.size * c / n / (high - low)).sum() + n * np.log1p(slope / (2 * c.size)) for c in counts)
         found.append((best, f"The true density is {lipschitz:g}-Lipschitz on [{low:g}, {high:g}]."))
     if problem.record.measure == "mass":
-        independent_of_rows = _has_no_rows(fit, problem)
-        counts = np.unique(x, return_counts=True)[1]
-        found.append((xlogy(counts, counts / n).sum() if independent_of_rows else 0.0, ""))
+        ties = np.unique(x, return_counts=True)[1]
+        found.append((xlogy(ties, ties / n).sum() if plain else 0.0, ""))
     if not found:
         raise Unsupported(
             "Without an assumption, no upper bound exists on the divergence from a continuous truth. Give family=, "
@@ -187,30 +193,26 @@ def certify(
     """
     delta, problem = checks.fraction(delta, "delta"), problem_of(result.check(fit), model, data)
     _refuse(fit, problem)
-    n, table = (
-        problem.record.n,
-        {name: float(v) for name, v in fit["complexity"].data_vars.items() if name != "reason"},
-    )
+    n = problem.record.n
+    table = {name: float(v) for name, v in fit["complexity"].data_vars.items() if name != "reason"}
     assumptions = ["The observations are independent and identically distributed, and the prior was fixed in advance."]
     if fit["complexity"]["kl"].attrs["kind"] == result.APPROXIMATION:
-        table["kl"] += LAPLACE_ERROR * float(fit["posterior"]["pieces"].max()) if "pieces" in fit["posterior"] else 0.0
+        table["kl"] += LAPLACE_ERROR * max(
+            float(node["pieces"].max()) for node in fit.subtree if "pieces" in node.data_vars
+        )
         assumptions.append(f"Laplace's method errs by at most {LAPLACE_ERROR} nats a piece.")
     if loss is None:
         if problem.record.measure not in ("mass", "density"):
             raise Unsupported("A divergence needs a likelihood. Certify the loss itself with loss= and loss_range=.")
         ceiling, assumption = _ceiling(fit, problem, family, max_density, lipschitz, support)
         assumptions.append(assumption)
-        mean, error, choices = (
-            table["loss"],
-            table["loss_mcse"],
-            [checks.fraction(value, "rho") for value in np.ravel(rho)],
-        )
+        mean = table["loss"]
+        error = table["loss_mcse"]
+        choices = [checks.fraction(value, "rho") for value in checks.several(rho, "rho")]
     else:
-        low, high = checks.finite(loss_range, "loss_range")
-        if not low < high:
-            raise ValueError(f"loss_range must have low < high, not {loss_range}.")
+        low, high = checks.interval(loss_range, "loss_range")
         mean, error = _mean_loss(fit, problem, loss, low, high)
-        choices = [None] if eta is None else list(np.ravel(eta))  # type: ignore[list-item]
+        choices = [None] if eta is None else [checks.positive(value, "eta") for value in checks.several(eta, "eta")]  # type: ignore[list-item]
     spent = MONTE_CARLO_SHARE * delta * (error > 0 or table["kl_mcse"] > 0)
     margin, each = stats.norm.isf(spent / 2) if spent else 0.0, (delta - spent) / len(choices)
     if spent:
@@ -218,6 +220,8 @@ def certify(
     kl, upper = table["kl"] + margin * table["kl_mcse"], mean + margin * error
     if loss is None:
         bound, chosen = min(((r * (ceiling + upper) + kl - np.log(each)) / (n * r * (1 - r)), r) for r in choices)
+        if bound < 0:
+            raise ValueError(f"The fit explains the data better than any truth that was assumed could. {assumption}")
         # D_ρ is at most 1/(ρ(1−ρ)), and a bound B on the log form implies this one on it.
         plain = -np.expm1(-chosen * (1 - chosen) * bound) / (chosen * (1 - chosen))
         found = {
@@ -236,13 +240,7 @@ def certify(
             "sample_loss": low + (high - low) * mean,
         }
     return pd.Series(
-        {
-            **found,
-            "kl": table["kl"],
-            "n": n,
-            "delta": delta,
-            "assumptions": " ".join(filter(None, assumptions)),
-        },
+        {**found, "kl": table["kl"], "n": n, "delta": delta, "assumptions": " ".join(filter(None, assumptions))},
         dtype=object,
     )
 
@@ -281,12 +279,11 @@ def held_out_divergence(
     pandas.Series
         ``estimate``, its standard error ``se``, and ``lower_bound``.
     """
-    rho, delta, run = (
-        checks.fraction(rho, "rho"),
-        checks.fraction(delta, "delta"),
-        Run.of(random_seed, draws=1, chains=1),
-    )
-    p, y = model_of(result.check(fit), model).predictive(fit), checks.sample(test_data, None, "raise")[0]
+    rho = checks.fraction(rho, "rho")
+    delta = checks.fraction(delta, "delta")
+    run = Run.of(random_seed, draws=1, chains=1)
+    p = model_of(result.check(fit), model).predictive(fit)
+    y = checks.test_sample(test_data)
     if getattr(p, "shape", True):
         raise Unsupported("The held-out divergence needs independent observations with one distribution for all.")
     if reference is None:
@@ -298,8 +295,8 @@ def held_out_divergence(
         flexible = Simplex(parameters="dirichlet") if p.discrete else PiecewisePolynomials()
         reference = flexible.predictive(flexible.given(x).gibbs(1.0, run).groups)
     reference, drawn = as_law(reference, "reference"), p.draw((50_000,), run.rng)
-    if reference.discrete != p.discrete:
-        raise ValueError("reference and the fit must both be densities or both be masses.")
+    if reference.discrete != p.discrete or reference.shape:
+        raise ValueError("reference must be one distribution: a density if the fit's is, and otherwise a mass.")
     with np.errstate(invalid="ignore"):
         at_test, at_drawn = (
             np.nan_to_num(
@@ -310,18 +307,12 @@ def held_out_divergence(
     # For any h > 0, A_ρ ≤ (1−ρ)·E_q h^ρ + ρ·E_p h^(ρ−1). Several clippings of h share δ.
     clips, rows = np.log([1.2, 1.5, 2.0, 4.0, 10.0, 100.0]), []
     for clip in clips:
-        ours, theirs = (
-            (1 - rho) * np.exp(rho * at_test.clip(-clip, clip)),
-            rho * np.exp((rho - 1) * at_drawn.clip(-clip, clip)),
-        )
+        ours = (1 - rho) * np.exp(rho * at_test.clip(-clip, clip))
+        theirs = rho * np.exp((rho - 1) * at_drawn.clip(-clip, clip))
         ranges = np.array([2 * (1 - rho) * np.sinh(rho * clip), 2 * rho * np.sinh((1 - rho) * clip)])
         slack = np.sqrt((ranges**2 / [ours.size, theirs.size]).sum() * np.log(clips.size / delta) / 2)
         rows.append(
-            (
-                1 - ours.mean() - theirs.mean(),
-                np.sqrt(ours.var() / ours.size + theirs.var() / theirs.size),
-                slack,
-            )
+            (1 - ours.mean() - theirs.mean(), np.sqrt(ours.var() / ours.size + theirs.var() / theirs.size), slack)
         )
     value, se, slack = np.array(rows).T / (rho * (1 - rho))
     best = int(np.argmax(value - se))

@@ -43,11 +43,12 @@ def covers(model: Model, n: int) -> list[Discretisation]:
         return [] if isinstance(model, Countable) else [Discretisation(model.log_prior)]
     if isinstance(model, Histograms) and not model.irregular and np.isfinite(model.support).all():
         symbols, log_prior = bin_counts(model, n)
-        rows = np.ones(symbols.size)
+        rows: np.ndarray = np.ones(symbols.size)
     elif isinstance(model, Simplex | MarkovChains | ContextTrees) and model.alphabet:
         # Every context tree is a chain of the full depth.
         orders = model.orders if isinstance(model, MarkovChains) else np.array([getattr(model, "depth", 0)])
-        symbols, rows = np.full(orders.size, len(model.alphabet)), float(len(model.alphabet)) ** orders
+        symbols = np.full(orders.size, len(model.alphabet))
+        rows = float(len(model.alphabet)) ** orders
         log_prior = getattr(model, "log_prior", np.zeros(1))
     else:
         return []
@@ -96,12 +97,10 @@ def upper_discretisation(family: Callable[..., Any], prior: dict[str, Any], **ed
         else:
             marks = np.unique(law.landmarks(True))
             borders = np.interp(
-                np.linspace(0, 1, 4001),
-                np.linspace(0, 1, np.isfinite(marks).sum()),
-                marks[np.isfinite(marks)],
+                np.linspace(0, 1, 4001), np.linspace(0, 1, np.isfinite(marks).sum()), marks[np.isfinite(marks)]
             )
             x, widths = (borders[1:] + borders[:-1]) / 2, np.diff(borders)
         densities = np.exp(law.log_density(x[:, None]))
         # Dividing by the members' own integrals cancels the error of the rule.
         largest = max(largest, widths @ densities.max(axis=1) / (widths @ densities).min())
-    return Discretisation(sum(np.meshgrid(*map(log, masses), indexing="ij")).ravel(), float(largest - 1))  # type: ignore[union-attr]
+    return Discretisation(np.sum(np.meshgrid(*map(log, masses), indexing="ij"), axis=0).ravel(), float(largest - 1))

@@ -36,12 +36,15 @@ class Geometry:
         potentials: Any = None,
         random_seed: Any = 0,
     ) -> None:
-        self.model, self.n = resolve(model, potentials), checks.count(n, "n")
+        self.model, self.n = resolve(model, potentials), checks.count(n, "n", most=10**12)
         self.truth = truth if isinstance(truth, Truth) else Truth(truth)
         self.run = Run.of(random_seed, progressbar=False)
-        given = [discretisation] if isinstance(discretisation, Discretisation) else list(discretisation or ())
+        given = [] if discretisation is None else checks.several(discretisation, "discretisation")
+        if not all(isinstance(cover, Discretisation) for cover in given):
+            raise TypeError("discretisation must come from bounds.upper_discretisation.")
         self.covers = given or covers(self.model, self.n)
         self.listed = isinstance(self.model, FiniteModel) and self.truth.law is not None
+        self.doubts: list[str] = []
         self._divergences: dict[float, np.ndarray] = {}
 
     def resized(self, n: int) -> "Geometry":
@@ -54,25 +57,20 @@ class Geometry:
         """D̄_ρ from the truth to each member of a list, or else to each of many draws from the prior."""
         if rho not in self._divergences:
             model: Any = self.model
+            truth: Any = self.truth.law
             if self.listed:
-                laws = model.laws(
-                    min(model.log_prior.size, 512) if isinstance(model, Countable) else model.log_prior.size
-                )
-                self._divergences[rho] = divergence(self.truth.law, laws, rho, self.run.rng).log_form  # type: ignore[arg-type]
+                found = divergence(truth, model.laws(model.labels.size), rho, self.run.rng).log_form
             else:
-                self._divergences[rho] = per_draw(
-                    self._prior_draws, self._expected.problem.model, self.truth.law, rho, self.run.rng
-                )[1]  # type: ignore[arg-type]
+                found = per_draw(self._prior_draws, self._expected.problem.model, truth, rho, self.run.rng)[1]
+            self._divergences[rho] = found
         return self._divergences[rho]
 
     @cached_property
     def _prior_draws(self) -> Any:
         problem = self._expected.problem
         groups = problem.refit(1.0, np.zeros(problem.record.n), self.run)
-        return {
-            "posterior": result.draws_group({"draw_index": np.arange(self.run.size)}, self.run.chains),
-            **groups,
-        }
+        # A PyMC refit has no `posterior` group, by which the draws are counted.
+        return {"posterior": result.draws_group({"index": np.arange(self.run.size)}, self.run.chains), **groups}
 
     @cached_property
     def _expected(self) -> Expected:
@@ -86,21 +84,16 @@ class Geometry:
             log_prior = self.model.log_prior[: kl.size]  # type: ignore[attr-defined]
             if not np.isfinite(log_prior - kl).any():
                 return np.inf, 0.0, ""
-            return (
-                two_stage.RULES[estimator](lam, log_prior, -self.n * kl)[1].objective.value / self.n,
-                0.0,
-                "",
-            )
-        problem, run = (
-            self._expected.problem,
-            self.run if self.model.sampled else self.run.but(draws=1, chains=1),
-        )
+            return (two_stage.RULES[estimator](lam, log_prior, -self.n * kl)[1].objective.value / self.n, 0.0, "")
+        problem = self._expected.problem
+        run = self.run if self.model.sampled else self.run.but(draws=1, chains=1)
         estimate = (
             problem.variational(lam, run, "fullrank")
             if estimator == "variational"
             else getattr(problem, estimator)(lam, run)
         )
         objective = estimate.complexity.objective
+        self.doubts += estimate.complexity.reasons
         obstacles = [problem.record.prior_uses_data, *estimate.complexity.reasons]
         if estimate.attrs.get("restricted"):
             obstacles.append(RESTRICTED)
@@ -126,9 +119,7 @@ class Geometry:
                 np.logaddexp(
                     logsumexp(
                         np.where(
-                            np.isfinite(model.log_prior[: terms.size]),
-                            model.log_prior[: terms.size] + terms,
-                            -np.inf,
+                            np.isfinite(model.log_prior[: terms.size]), model.log_prior[: terms.size] + terms, -np.inf
                         )
                     ),
                     rest,
@@ -142,9 +133,13 @@ class Geometry:
         """H(s) for the best cover."""
         if not self.covers:
             raise Unsupported(
-                "No upper discretisation of this class is known. Pass discretisation=, from bounds.upper_discretisation."
+                "No upper discretisation of this class is known. Pass discretisation=, from "
+                "bounds.upper_discretisation."
             )
         return min(cover.entropy(s, self.n) for cover in self.covers)
 
 
-RESTRICTED = "The class searches only cuts chosen from the data. Give it cells=, or pass a bound on what the search misses as gap=."
+RESTRICTED = (
+    "The class searches only cuts chosen from the data. Give it cells=, or pass a bound on what the search "
+    "misses as gap=."
+)

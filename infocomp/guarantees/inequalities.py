@@ -69,9 +69,7 @@ def prior_decay(geometry: Geometry, r: float, lam: float, rho: float, gamma: flo
     if np.isfinite(values[0]):
         values.append(
             minimize_scalar(
-                lambda u: master_at(geometry, r, lam, rho, np.exp(u) / lam, 1.0),
-                bounds=(0, 8),
-                method="bounded",
+                lambda u: master_at(geometry, r, lam, rho, np.exp(u) / lam, 1.0), bounds=(0, 8), method="bounded"
             ).fun
         )
     return min(values)

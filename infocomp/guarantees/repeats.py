@@ -52,10 +52,8 @@ class Study:
 
     def _one(self, rng: np.random.Generator) -> np.ndarray:
         covariates, law, y = self.truth.sample(int(self.ns[-1]), rng)
-        out, run = (
-            np.empty((self.ns.size, self.lams.size, len(self.estimators), len(FIELDS))),
-            self.run.but(rng=rng, progressbar=False),
-        )
+        out = np.empty((self.ns.size, self.lams.size, len(self.estimators), len(FIELDS)))
+        run = self.run.but(rng=rng, progressbar=False)
         log_q = law.log_steps(y) if isinstance(law, MarkovSource) else law.log_density(y)
         for i, n in enumerate(self.ns):
             rows, reference = rows_of(covariates, slice(n)), law[:n] if law.shape else law
@@ -159,7 +157,8 @@ class Study:
         for i, (before, n) in enumerate(zip([0, *self.ns], self.ns, strict=False)):
             for part in blocks(n - before, count, 1 << 21):
                 x = truth.draw((count, part.stop - part.start), rng)
-                totals, log_q = totals + self._log_likelihoods(x), log_q + truth.log_density(x).sum(axis=1)
+                totals = totals + self._log_likelihoods(x)
+                log_q = log_q + truth.log_density(x).sum(axis=1)
             for j, lam in enumerate(self.lams):
                 joint = totals / lam + log_prior
                 best = joint.argmax(axis=1)

@@ -28,8 +28,7 @@ def _settings(study: Study, repeats: int) -> dict[str, Any]:
     covariates, _, y = study.truth.sample(int(min(study.ns[-1], 200)), np.random.default_rng(0))
     model: Any = study.model
     if model.sampled:
-        build = model.build
-        probe = build.target.evaluate(build.graph.origin + np.array([[0.0], [0.1]])).head[:, :2].ravel()
+        probe = model.build.probe
     elif study.listed:
         probe = np.r_[model.log_prior.mean(), np.nan_to_num(study.members[2]).mean(axis=0)]
     else:
@@ -43,13 +42,7 @@ def _settings(study: Study, repeats: int) -> dict[str, Any]:
         "estimator": study.estimators,
         "repeats": repeats,
         "rho": study.rho,
-        "sampling": [
-            study.run.draws,
-            study.run.chains,
-            study.run.tune,
-            study.run.target_accept,
-            study.run.sampler,
-        ],
+        "sampling": [study.run.draws, study.run.chains, study.run.tune, study.run.target_accept, study.run.sampler],
     }
 
 
@@ -75,27 +68,19 @@ def _summarised(values: np.ndarray, study: Study) -> xr.Dataset:
     done = ~np.isnan(values[..., 0])
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)
-        means, errors = (
-            np.nanmean(values, axis=0),
-            np.nanstd(values, axis=0, ddof=1) / np.sqrt(done.sum(axis=0))[..., None],
-        )
+        means = np.nanmean(values, axis=0)
+        errors = np.nanstd(values, axis=0, ddof=1) / np.sqrt(done.sum(axis=0))[..., None]
         # The slope of ln risk on ln n. Sizes share their samples, so its error is taken repeat by repeat.
         centred = np.log(study.ns) - np.log(study.ns).mean()
         lever = (centred / (centred @ centred))[:, None, None]
-        rate, shares = (
-            (lever * np.log(means[..., 0])).sum(axis=0),
-            (lever * values[..., 0] / means[..., 0]).sum(axis=1),
-        )
+        rate = (lever * np.log(means[..., 0])).sum(axis=0)
+        shares = (lever * values[..., 0] / means[..., 0]).sum(axis=1)
         rate_error = np.nanstd(shares, axis=0, ddof=1) / np.sqrt(done.all(axis=1).sum(axis=0))
     variables: dict[str, Any] = {}
     for f, name in enumerate(FIELDS):
         if name != "size" or not np.isnan(means[..., f]).all():
             variables |= {name: (DIMS, means[..., f]), f"{name}_mcse": (DIMS, errors[..., f])}
-    variables |= {
-        "failed": (DIMS, (~done).sum(axis=0)),
-        "rate": (DIMS[1:], rate),
-        "rate_mcse": (DIMS[1:], rate_error),
-    }
+    variables |= {"failed": (DIMS, (~done).sum(axis=0)), "rate": (DIMS[1:], rate), "rate_mcse": (DIMS[1:], rate_error)}
     return xr.Dataset(
         variables,
         dict(zip(DIMS, (study.ns, study.lams, study.estimators), strict=True)),
@@ -151,18 +136,11 @@ def simulate(
         ``size``, the mean number of bins, pieces or leaves, or the order; an ``_mcse`` for each; and ``failed``, the
         number of repeats that gave no result. ``rate`` is the slope of ln risk against ln n.
     """
-    ns = np.unique([checks.count(value, "n", most=10**9) for value in np.ravel(np.array(n, dtype=object))])
-    estimators = [
-        checks.choice(name, "estimator", ESTIMATORS)
-        for name in ([estimator] if isinstance(estimator, str) else estimator)
-    ]
-    repeats, lams, rho = (
-        checks.count(repeats, "repeats", least=2, most=10**7),
-        checks.lams(lam),
-        checks.fraction(rho, "rho"),
-    )
-    if not ns.size or not estimators:
-        raise ValueError("n and estimator each need at least one value.")
+    ns = np.unique([checks.count(value, "n", most=10**9) for value in checks.several(n, "n")])
+    estimators = [checks.choice(name, "estimator", ESTIMATORS) for name in checks.several(estimator, "estimator")]
+    repeats = checks.count(repeats, "repeats", least=2, most=10**7)
+    lams = checks.lams(lam)
+    rho = checks.fraction(rho, "rho")
     run, resolved = Run.of(random_seed, **options), resolve(model, potentials)
     if resolved.holds_data and not resolved.sampled and not hasattr(resolved, "laws"):
         raise Unsupported(f"This {resolved.name} holds data of its own, for which a truth cannot stand in.")
@@ -182,10 +160,8 @@ def simulate(
         entropy = store.entropy
     step = 100 if study.listed else 1
     sizes = [min(step, repeats - i) for i in range(0, repeats, step)]
-    tasks, finished = (
-        list(zip(np.random.SeedSequence(entropy).spawn(len(sizes)), sizes, strict=True)),
-        store.load() if store else {},
-    )
+    tasks = list(zip(np.random.SeedSequence(entropy).spawn(len(sizes)), sizes, strict=True))
+    finished = store.load() if store else {}
     waiting, errors = [i for i in range(len(tasks)) if i not in finished], []
     try:
         for position, outcome in completed(study, [tasks[i] for i in waiting], executor, run, "Simulation"):
@@ -204,8 +180,7 @@ def simulate(
         raise errors[0]
     shape = next(iter(finished.values())).shape[1:]
     table = _summarised(
-        np.concatenate([finished.get(i, np.full((size, *shape), np.nan)) for i, size in enumerate(sizes)]),
-        study,
+        np.concatenate([finished.get(i, np.full((size, *shape), np.nan)) for i, size in enumerate(sizes)]), study
     )
     table["bound"] = (DIMS, _bounds(study) if bound else np.full(shape[:-1], np.nan))
     if failed := int(table["failed"].max()):

@@ -109,11 +109,9 @@ def _sequences(model: SequenceClass, source: Any, n: int) -> tuple[np.ndarray, n
     gram, total = steps.prod(axis=1), np.zeros(len(strings))
     weights = gram[:, None] * (np.arange(depth + 1) < n)
     for i in range(depth, n):
-        total, previous, gram = (
-            total + gram,
-            gram,
-            np.repeat(gram.reshape(k, -1).sum(axis=0), k) * steps[:, -1],
-        )
+        total = total + gram
+        previous = gram
+        gram = np.repeat(gram.reshape(k, -1).sum(axis=0), k) * steps[:, -1]
         if np.abs(gram - previous).max() < 1e-16:
             total += gram * (n - i - 1)
             break
@@ -142,10 +140,7 @@ def expected(model: Model, truth: Truth, n: int, rng: np.random.Generator) -> Ex
     covariates, law = truth.rows(DESIGN_ROWS, rng)
     even = isinstance(model, DensityModel | Union)
     x, weights = _nodes(
-        law,
-        12 if covariates is not None else int(np.clip(8 * n, 50_000, 2_000_000)) if even else 120,
-        even,
-        rng,
+        law, 12 if covariates is not None else int(np.clip(8 * n, 50_000, 2_000_000)) if even else 120, even, rng
     )
     log_q = n * times(weights, law.log_density(x)).sum(axis=0).mean()
     if covariates is not None:

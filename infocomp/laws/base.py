@@ -41,6 +41,10 @@ class Law:
     def ppf(self, q: Any) -> np.ndarray:
         """The least x whose `cdf` reaches q."""
         q = checks.floats(q, "q")
+        if q.ndim and any(a not in (1, b) and b > 1 for a, b in zip(q.shape[::-1], self.shape[::-1], strict=False)):
+            raise ValueError(
+                f"There is one distribution per row, with shape {self.shape}. For several q, pass q[:, None]."
+            )
         # Floats are ordered as their bits are, so 64 bisections find any of them exactly.
         low = np.full(np.broadcast_shapes(q.shape, self.shape), -np.float64(np.finfo(float).max).view(np.int64))
         high = -low
@@ -120,7 +124,9 @@ class Selected(Law):
 
     def __init__(self, whole: Law, index: np.ndarray) -> None:
         self.whole, self.index, self.shape = whole, np.asarray(index), np.shape(index)
-        self.discrete, self.event_shape, self.integrable = whole.discrete, whole.event_shape, whole.integrable
+        self.discrete = whole.discrete
+        self.event_shape = whole.event_shape
+        self.integrable = whole.integrable
 
     def _pick(self, values: np.ndarray) -> np.ndarray:
         flat = values.reshape(*values.shape[: values.ndim - len(self.whole.shape)], -1)
@@ -151,8 +157,11 @@ class Stack(Law):
     """A batch of single laws of any kinds: member i is `laws[index[i]]`."""
 
     def __init__(self, laws: Sequence[Law], index: Any = None) -> None:
-        self.laws, self.index = laws, np.arange(len(laws)) if index is None else np.asarray(index)
-        self.shape, self.discrete, self.event_shape = self.index.shape, laws[0].discrete, laws[0].event_shape
+        self.laws = laws
+        self.index = np.arange(len(laws)) if index is None else np.asarray(index)
+        self.shape = self.index.shape
+        self.discrete = laws[0].discrete
+        self.event_shape = laws[0].event_shape
         self.integrable = all(law.integrable for law in laws)
 
     def _each(self, method: str, x: Any) -> np.ndarray:

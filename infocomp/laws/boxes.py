@@ -120,8 +120,7 @@ class Pieces:
     @classmethod
     def joined(cls, parts: list["Pieces"]) -> "Pieces":
         return cls(
-            parts[0].coordinates,
-            *(np.concatenate([getattr(part, name) for part in parts]) for name in cls._COLUMNS),
+            parts[0].coordinates, *(np.concatenate([getattr(part, name) for part in parts]) for name in cls._COLUMNS)
         )
 
     def group(self) -> xr.Dataset:
@@ -221,14 +220,11 @@ class Boxes(Law):
         ends = np.cumsum(pieces.mass / np.bincount(pieces.owner, pieces.mass)[pieces.owner])
         owners = np.broadcast_to(np.arange(self.shape[0]) if self.shape else 0, size + self.shape).ravel()
         used, index = np.unique(
-            np.searchsorted(ends, owners + rng.random(owners.size)).clip(max=ends.size - 1),
-            return_inverse=True,
+            np.searchsorted(ends, owners + rng.random(owners.size)).clip(max=ends.size - 1), return_inverse=True
         )
         pieces, d = pieces[used], pieces.left.shape[1]
-        theta, index = (
-            np.pad(pieces.theta, ((0, 0), (0, 0), (1, 0))).reshape(len(used) * d, -1),
-            (index[:, None] * d + np.arange(d)).ravel(),
-        )
+        theta = np.pad(pieces.theta, ((0, 0), (0, 0), (1, 0))).reshape(len(used) * d, -1)
+        index = (index[:, None] * d + np.arange(d)).ravel()
         ceiling = np.polynomial.legendre.legval(np.linspace(-1, 1, 257), theta.T).max(axis=1) + 0.1
         s, waiting = np.empty(index.size), np.arange(index.size)
         while waiting.size:
@@ -239,8 +235,7 @@ class Boxes(Law):
         scales = pieces.coordinate[index[::d] // d]
         for c in np.unique(scales):
             x[scales == c] = np.stack(
-                [axis.backward(t) for axis, t in zip(pieces.coordinates[c], x[scales == c].T, strict=True)],
-                axis=1,
+                [axis.backward(t) for axis, t in zip(pieces.coordinates[c], x[scales == c].T, strict=True)], axis=1
             )
         return np.nan_to_num(x).reshape(size + self.shape + self.event_shape)
 

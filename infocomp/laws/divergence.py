@@ -1,5 +1,6 @@
 """The ρ-divergence between laws: by formula, else by a sum or adaptive quadrature, else by Monte Carlo."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,12 +71,10 @@ def _quadrature(q: Law, p: Law, rho: float, fine: bool) -> tuple[np.ndarray, np.
     edges = np.unique(np.r_[marks[0] - reach, marks, marks[-1] + reach])
     left, right, home = edges[:-1], edges[1:], np.arange(len(edges) - 1)
     members = int(np.prod(np.broadcast_shapes(q.shape, p.shape)))
-    parts, masses, error, log_affinity = (
-        np.zeros((len(home), members)),
-        np.zeros((2, members)),
-        0.0,
-        np.full(members, -np.inf),
-    )
+    parts = np.zeros((len(home), members))
+    masses = np.zeros((2, members))
+    error = 0.0
+    log_affinity = np.full(members, -np.inf)
     used = 0
     for depth in range(60 if fine else 12):
         rough = np.zeros(left.size, dtype=bool)
@@ -108,7 +107,9 @@ def _quadrature(q: Law, p: Law, rho: float, fine: bool) -> tuple[np.ndarray, np.
         if not rough.any():
             break
         middle = (left[rough] + right[rough]) / 2
-        left, right, home = np.r_[left[rough], middle], np.r_[middle, right[rough]], np.tile(home[rough], 2)
+        left = np.r_[left[rough], middle]
+        right = np.r_[middle, right[rough]]
+        home = np.tile(home[rough], 2)
     # Mass that the grid has missed lies far out or in a sliver, where the other law has next to none.
     missed = np.where((1 - masses > 1e-12) & (1 - masses < 1e-2), 1 - masses, 0.0)
     total = _with_tails(parts, rho) + missed[1] / (1 - rho) + (missed[0] if rho >= 0.1 else 0.0) / max(rho, 0.1)
@@ -129,12 +130,10 @@ def _sum(q: Law, p: Law, rho: float, fine: bool) -> tuple[np.ndarray, np.ndarray
     inner = np.r_[marks[gaps, None] + steps[8:], marks[gaps + 1, None] - steps[8:]].clip(marks[0], marks[-1])
     edges = np.unique(np.r_[sides[0], marks, inner.ravel(), sides[1]])
     members = int(np.prod(np.broadcast_shapes(q.shape, p.shape)))
-    parts, masses, log_affinity = (
-        np.zeros((len(edges) - 1, members)),
-        np.zeros((2, members)),
-        np.full(members, -np.inf),
-    )
-    for i, (a, b) in enumerate(zip(edges[:-1], edges[1:], strict=True)):
+    parts = np.zeros((len(edges) - 1, members))
+    masses = np.zeros((2, members))
+    log_affinity = np.full(members, -np.inf)
+    for i, (a, b) in enumerate(itertools.pairwise(edges)):
         x = np.unique(np.round(np.linspace(a, b, int(min(b - a, 20_000 if fine else 256)) + 1)))
         weights = (np.r_[np.diff(x), 0] + np.r_[0, np.diff(x)]) / 2
         for rows in blocks(x.size, members, 1 << 18):
@@ -184,6 +183,8 @@ def divergence(q: Law, p: Law, rho: float, rng: np.random.Generator, *, fine: bo
     """D_ρ(q‖p). The batch of p may have one more leading axis than that of q; `fine` asks for full precision."""
     if q.discrete != p.discrete or q.event_shape != p.event_shape:
         raise ValueError("The two distributions must both be densities or both be masses, on the same space.")
+    if hasattr(q, "alphabet") and hasattr(p, "alphabet") and q.alphabet != p.alphabet:
+        raise ValueError("The two distributions have different alphabets. Give both classes the same alphabet=.")
     shape = np.broadcast_shapes(q.shape, p.shape)
     # D_ρ(q‖p) = D_(1−ρ)(p‖q), so the formulas need only ρ ≤ ½.
     flip, small = rho > 0.5, min(rho, 1 - rho)
@@ -204,12 +205,13 @@ def divergence(q: Law, p: Law, rho: float, rng: np.random.Generator, *, fine: bo
         for row in np.ndindex(shape[extra:]):
             one, many = _row(q, row, 0), _row(p, row, extra)
             found = np.concatenate(
-                [integrate(one, many[part], fine) for part in blocks(many.shape[0], 1, 64 if fine else 4096)] if many.shape
+                [integrate(one, many[part], fine) for part in blocks(many.shape[0], 1, 64 if fine else 4096)]
+                if many.shape
                 else [integrate(one, many, fine)],
                 axis=1,
-            )  # fmt: skip
+            )
             # A member too narrow for the shared grid gets a grid of its own.
             for i in np.flatnonzero(found[1] > (1e-8 if fine else 1e-3)) if len(many.shape) == 1 else ():
                 found[:, i] = integrate(one, many[i], True)[:, 0]
-            out[(slice(None), ..., *row)] = found.reshape(2, *many.shape)
+            out[np.index_exp[:, ...] + row] = found.reshape(2, *many.shape)
     return Divergence(out[0], out[1], "sum" if q.discrete else "quadrature", rho)

@@ -1,7 +1,7 @@
 """SciPy's distributions, probability vectors and other objects with a log density, as `Law`s."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ class Family(Law):
         self.parameters = {name: np.asarray(value, dtype=float) for name, value in (defaults | parameters).items()}
         self.shape = np.broadcast_shapes(*(value.shape for value in self.parameters.values()))
         # The name is trusted only for SciPy's own families.
-        self.name = generator.name if type(getattr(stats, generator.name, None)) is type(generator) else ""
+        name = str(getattr(generator, "name", ""))
+        self.name = name if type(getattr(stats, name, None)) is type(generator) else ""
 
     @classmethod
     def of(cls, frozen: Any) -> "Family":
@@ -68,7 +69,12 @@ class Table(Law):
     def of(cls, masses: Any) -> "Table":
         """From a user's probabilities."""
         masses = checks.finite(masses, "A probability vector")
-        if not masses.ndim or (masses < 0).any() or not np.allclose(masses.sum(axis=-1), 1, rtol=0, atol=1e-6):
+        if (
+            not masses.size
+            or not masses.ndim
+            or (masses < 0).any()
+            or not np.allclose(masses.sum(axis=-1), 1, rtol=0, atol=1e-6)
+        ):
             raise ValueError("A probability vector must be non-negative and sum to 1.")
         return cls(log(masses / masses.sum(axis=-1, keepdims=True)))
 
@@ -98,6 +104,35 @@ class Table(Law):
 
     def __getitem__(self, index: Any) -> "Table":
         return Table(self.log_masses[(*np.index_exp[index], slice(None))])
+
+
+class Atoms(Law):
+    """Masses on any ascending numbers."""
+
+    discrete = True
+
+    def __init__(self, values: np.ndarray, table: Table) -> None:
+        self.values, self.table, self.shape = values, table, table.shape
+        self.integrable = bool((values % 1 == 0).all())
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        place = np.searchsorted(self.values, x).clip(max=self.values.size - 1)
+        return self.table.log_density(np.where(self.values[place] == x, place, -1))
+
+    def cdf(self, x: Any) -> np.ndarray:
+        return self.table.cdf(np.searchsorted(self.values, checks.floats(x, "x"), side="right") - 1)
+
+    def support(self) -> tuple[Any, Any]:
+        return self.values[0], self.values[-1]
+
+    def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return self.values[self.table.draw(size, rng)]
+
+    def landmarks(self, fine: bool) -> np.ndarray:
+        return np.r_[self.values - 1, self.values, self.values + 1].astype(float)
+
+    def __getitem__(self, index: Any) -> "Atoms":
+        return Atoms(self.values, self.table[index])
 
 
 class Wrapped(Law):
@@ -162,7 +197,7 @@ def as_law(value: Any, name: str = "A distribution") -> Law:
         law = standalone_law(value)
     elif hasattr(value, "logpdf") or hasattr(value, "logpmf"):
         law = Wrapped(value)
-    elif np.ndim(value) and not isinstance(value, str | Mapping):
+    elif isinstance(value, list | tuple) or bool(getattr(value, "shape", ())):
         law = Table.of(value)
     else:
         raise TypeError(

@@ -37,7 +37,10 @@ class MarkovSource(Law):
     def batch(cls, table: np.ndarray, uniform: np.ndarray, length: int) -> "MarkovSource":
         """Sources × contexts × symbols, each with its number of uniform first symbols, for sequences of `length`."""
         source = object.__new__(cls)
-        source.table, source.uniform, source.length, source.shape = table, uniform, length, table.shape[:-2]
+        source.table = table
+        source.uniform = uniform
+        source.length = length
+        source.shape = table.shape[:-2]
         source.k = table.shape[-1]
         source.depth = round(np.log(table.shape[-2]) / np.log(source.k)) if source.k > 1 else 0
         return source
@@ -51,7 +54,8 @@ class MarkovSource(Law):
 
     def rvs(self, size: Any = None, random_state: Any = None) -> np.ndarray:
         """One sequence of `size` symbols."""
-        rng, ends = np.random.default_rng(random_state), np.cumsum(self.table, axis=-1)[:, :-1].tolist()
+        rng = np.random.default_rng(random_state)
+        ends = np.cumsum(self.table, axis=-1)[:, :-1].tolist()
         out, context, lead = [], 0, self.k ** max(self.depth - 1, 0)
         for i, u in enumerate(rng.random(checks.count(size, "size")).tolist()):
             out.append(int(u * self.k) if i < self.uniform else sum(end <= u for end in ends[context]))
@@ -61,8 +65,7 @@ class MarkovSource(Law):
     def log_steps(self, x: np.ndarray) -> np.ndarray:
         """The log probability of each symbol of one sequence, given those before it."""
         context = sum(
-            (np.roll(x, lag) * self.k ** (self.depth - lag) for lag in range(1, self.depth + 1)),
-            np.zeros_like(x),
+            (np.roll(x, lag) * self.k ** (self.depth - lag) for lag in range(1, self.depth + 1)), np.zeros_like(x)
         )
         return np.where(np.arange(x.size) < self.uniform, -np.log(self.k), log(self.table[context, x]))
 
@@ -88,10 +91,8 @@ def _sequence_divergence(
     state = np.full(p.shape[:2], 1 / len(q))
     for i in range(length):
         if i <= max(q_start, p_start.max()):
-            ours, theirs = (
-                q if i >= q_start else np.full_like(q, 1 / k),
-                np.where((i >= p_start)[:, None, None], p, 1 / k),
-            )
+            ours = q if i >= q_start else np.full_like(q, 1 / k)
+            theirs = np.where((i >= p_start)[:, None, None], p, 1 / k)
             step = np.broadcast_to(ours ** (1 - rho) * theirs**rho, p.shape)
             rows = tables(log(theirs), log(ours), 1 - rho) if rho > 0.5 else tables(log(ours), log(theirs), rho)
         if 0 < rho < 1:

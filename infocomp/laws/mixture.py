@@ -17,13 +17,13 @@ class Mixture(Law):
         if log_weights is None:
             log_weights = np.zeros(members.shape[0])
         elif not np.isfinite(log_weights).all():
-            members, log_weights = (
-                members[np.flatnonzero(np.isfinite(log_weights))],
-                log_weights[np.isfinite(log_weights)],
-            )
+            members = members[np.flatnonzero(np.isfinite(log_weights))]
+            log_weights = log_weights[np.isfinite(log_weights)]
         self.members, self.log_weights = members, normalised(log_weights)
         self.shape, self.event_shape = members.shape[1:], members.event_shape
-        self.discrete, self.integrable, self.cost = members.discrete, members.integrable, members.cost
+        self.discrete = members.discrete
+        self.integrable = members.integrable
+        self.cost = members.cost
 
     def _average(self, x: np.ndarray, reduce: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         points = x.shape[: x.ndim - len(self.event_shape)]
@@ -48,8 +48,7 @@ class Mixture(Law):
 
     def cdf(self, x: Any) -> np.ndarray:
         total = self._average(
-            checks.floats(x, "x"),
-            lambda part, weights: (self.members.cdf(part) * np.exp(weights)).sum(axis=1),
+            checks.floats(x, "x"), lambda part, weights: (self.members.cdf(part) * np.exp(weights)).sum(axis=1)
         )
         return np.minimum(total, 1.0)[()]
 
@@ -84,7 +83,8 @@ class Blend(Law):
         self.laws, self.log_weights = laws, normalised(log_weights)
         self.shape = np.broadcast_shapes(*(law.shape for law in laws))
         self.discrete, self.event_shape = laws[0].discrete, laws[0].event_shape
-        self.integrable, self.cost = all(law.integrable for law in laws), max(law.cost for law in laws)
+        self.integrable = all(law.integrable for law in laws)
+        self.cost = max(law.cost for law in laws)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         return logsumexp(

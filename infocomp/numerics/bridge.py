@@ -141,7 +141,9 @@ def _search(x: np.ndarray, score: np.ndarray | None, check: np.ndarray, value: n
     fits = _gaussian_fits(*x.shape)
     options = [Proposal(fit(x, score)) for fit in fits]
     misfits = [option.misfit(check, value) for option in options]
-    best, least, fit = options[int(np.argmin(misfits))], min(misfits), fits[int(np.argmin(misfits))]
+    best = options[int(np.argmin(misfits))]
+    least = min(misfits)
+    fit = fits[int(np.argmin(misfits))]
     misses = 0
     for kind in (Funnel, Marginal, Funnel, Funnel, Marginal):
         if misses == 2 or np.std(value - best.base.log_density(check)) < (0.8 if best.warps else 1.0):
@@ -159,7 +161,7 @@ def _search(x: np.ndarray, score: np.ndarray | None, check: np.ndarray, value: n
 
 def _follow(recipe: Recipe, x: np.ndarray, score: np.ndarray | None) -> Proposal:
     """Fit the same kind of proposal to other draws."""
-    warps = []
+    warps: list[Marginal | Funnel] = []
     for kind in recipe[0]:
         z, _, slope = (warp := kind.fit(x, score)).forward(x, score)
         if np.isfinite(z).all():
@@ -187,7 +189,8 @@ def bridge_sampling(
     estimates, recipe = [], None
     with np.errstate(all="ignore"):
         for side, (train, test) in enumerate((parts, parts[::-1])):
-            slope, few = None if score is None else score[train], test[:: max(1, test.size // 400)]
+            slope = None if score is None else score[train]
+            few = test[:: max(1, test.size // 400)]
             if recipe is None:
                 proposal, recipe = _search(x[train], slope, x[few], value[few])
             else:

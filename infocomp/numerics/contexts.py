@@ -112,9 +112,20 @@ def shared_depths(packed: np.ndarray, bits: int, word: np.ndarray, shift: np.nda
 
 @numba.njit(cache=True, nogil=True)
 def weigh(
-    symbol: np.ndarray, weight: np.ndarray, shared: np.ndarray, k: int, depth: int, beta: float, a: float, log_stop: float,
-    log_split: float, empty: np.ndarray, maximise: bool, offsets: np.ndarray, stop: np.ndarray,
-) -> float:  # fmt: skip
+    symbol: np.ndarray,
+    weight: np.ndarray,
+    shared: np.ndarray,
+    k: int,
+    depth: int,
+    beta: float,
+    a: float,
+    log_stop: float,
+    log_split: float,
+    empty: np.ndarray,
+    maximise: bool,
+    offsets: np.ndarray,
+    stop: np.ndarray,
+) -> float:
     """Run the tree recursion over sorted grams, closing each context as its run ends, deepest first.
 
     Each context's log odds of stopping go to `stop`, level by level from `offsets`. `empty[t]` is the total of a
@@ -122,12 +133,10 @@ def weigh(
     """
     table = np.array([[lgamma(c + beta * n) - lgamma(c) for n in range(256)] for c in (a, k * a)])
     counts, held = np.zeros((depth + 1, k)), np.empty((depth + 1, k), dtype=np.int32)
-    sizes, children, at, total = (
-        np.zeros(depth + 1, dtype=np.int64),
-        np.zeros(depth + 1),
-        offsets.copy(),
-        empty[0],
-    )
+    sizes = np.zeros(depth + 1, dtype=np.int64)
+    children = np.zeros(depth + 1)
+    at = offsets.copy()
+    total = empty[0]
     for g in range(symbol.size):
         held[depth, sizes[depth]], counts[depth, symbol[g]] = symbol[g], weight[g]
         sizes[depth] += 1

@@ -112,14 +112,15 @@ class GaussianMixture:
         d = x.shape[1]
         steep = np.zeros(d) if score is None else np.median(np.abs(score), axis=0)
         z = (x - x.mean(axis=0)) * np.maximum(steep, 1 / (x.std(axis=0) + 1e-300))
-        seeds, distance = [], np.full(len(z), 1e300 / len(z))
+        seeds: list[np.ndarray] = []
+        distance = np.full(len(z), 1e300 / len(z))
         while len(seeds) < parts and distance.any():
             seeds.append(z[rng.choice(len(z), p=distance / distance.sum())])
             distance = np.minimum(distance, ((z - seeds[-1]) ** 2).sum(axis=1))
         labels = vq(z, np.array(seeds))[0]
         for _ in range(1 if parts == 1 else 8):
             sizes = np.bincount(labels)
-            groups = [labels == k for k in np.flatnonzero(sizes >= min(6, sizes.max()))]
+            groups = [labels == k for k in np.flatnonzero(sizes >= min(6, int(sizes.max())))]
             fitted = tuple(
                 Gaussian.fit(
                     x[group],

@@ -100,7 +100,7 @@ class LatticePosterior:
                 np.array([factor.index / self.m, np.log(np.maximum(factor.index, 1) / self.m)]) @ mass / mass.sum()
             )
             after = after.plus(factor, self.m)
-        return tuple(np.array(rows[::-1]).T)  # type: ignore[return-value]
+        return tuple(np.array(rows[::-1]).T)
 
     def sample(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Draws of c, one symbol at a time from the last."""
@@ -110,9 +110,7 @@ class LatticePosterior:
             factor = self._factors[a]
             ends = np.cumsum(factor.values * self._before[a].at(distinct[:, None] - factor.index), axis=1)
             position = np.searchsorted(
-                (ends / ends[:, -1:] + np.arange(len(ends))[:, None]).ravel(),
-                same + rng.random(size),
-                side="right",
+                (ends / ends[:, -1:] + np.arange(len(ends))[:, None]).ravel(), same + rng.random(size), side="right"
             )
             out[:, a] = factor.start + position - same * ends.shape[1]
             left = left - out[:, a]

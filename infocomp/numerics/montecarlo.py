@@ -29,7 +29,8 @@ def rhat(values: np.ndarray, chains: int) -> np.ndarray:
     squashed = np.arcsinh((values - middle) / np.where(high > low, high - low, 1.0))
     halves = squashed.reshape(chains, draws, -1)[:, : draws // 2 * 2].reshape(2 * chains, draws // 2, -1)
     # ArviZ loops over columns in Python, which would cost more than sampling a large model does.
-    within, between = halves.var(axis=1, ddof=1).mean(axis=0), halves.mean(axis=1).var(axis=0, ddof=1)
+    within = halves.var(axis=1, ddof=1).mean(axis=0)
+    between = halves.mean(axis=1).var(axis=0, ddof=1)
     ratio = np.divide(between, within, out=np.where(between > 0, np.inf, 0.0), where=within > 0)
     return np.sqrt(1 - 1 / (draws // 2) + ratio)
 

@@ -59,11 +59,9 @@ def climb(
             length[live, 0] *= np.where(better, 4.0, 0.2)
             length[rows] = 1.0
             rows = live[better]
-            x[rows], value[rows], gradient[rows] = (
-                x[rows] + step[better],
-                new_value[better],
-                new_gradient[better],
-            )
+            x[rows] = x[rows] + step[better]
+            value[rows] = new_value[better]
+            gradient[rows] = new_gradient[better]
             going = (promise > tolerance) | (timid & (promise > 0))
             live = live[going if done is None else going & ~done(x[live])]
     return x, value

@@ -33,12 +33,7 @@ def _recursion(
 
 @numba.njit(cache=True, nogil=True)
 def _walk_back(
-    step: np.ndarray,
-    first: np.ndarray,
-    forward: np.ndarray,
-    counts: np.ndarray,
-    ends: np.ndarray,
-    uniform: np.ndarray,
+    step: np.ndarray, first: np.ndarray, forward: np.ndarray, counts: np.ndarray, ends: np.ndarray, uniform: np.ndarray
 ) -> np.ndarray:
     out, at = np.empty((counts.sum(), 2), dtype=np.int64), 0
     for draw in range(counts.size):

@@ -18,13 +18,16 @@ def power_sums(t: np.ndarray, weights: np.ndarray, bounds: np.ndarray, edges: np
     out = np.empty((edges.size - 1, 6))
     for cell in range(len(out)):
         right, inverse = edges[cell + 1], 1 / (edges[cell + 1] - edges[cell])
-        points, shares = t[bounds[cell] : bounds[cell + 1]], weights[bounds[cell] : bounds[cell + 1]]
+        points = t[bounds[cell] : bounds[cell + 1]]
+        shares = weights[bounds[cell] : bounds[cell + 1]]
         s0 = s1 = s2 = s3 = s4 = s5 = 0.0
         for i in range(points.size):
             s = (right - points[i]) * inverse
             w, square = shares[i], s * s
             s0, s1, s2 = s0 + w, s1 + w * s, s2 + w * square
-            s3, s4, s5 = s3 + w * square * s, s4 + w * square * square, s5 + w * square * square * s
+            s3 = s3 + w * square * s
+            s4 = s4 + w * square * square
+            s5 = s5 + w * square * square * s
         out[cell] = s0, s1, s2, s3, s4, s5
     return out
 
@@ -44,12 +47,7 @@ def flat_score(n: float, width: float, concentration: float) -> float:
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def flat_scores(
-    edges: np.ndarray,
-    cumulative: np.ndarray,
-    cut: np.ndarray,
-    start: np.ndarray,
-    concentration: float,
-    tilt: float,
+    edges: np.ndarray, cumulative: np.ndarray, cut: np.ndarray, start: np.ndarray, concentration: float, tilt: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """piece[j, i], including the prior weight `cut[j]` of its right edge, and the first i scored for each j."""
     m = edges.size
@@ -86,7 +84,9 @@ def shaped_scores(
     m, degrees = edges.size, sd.size
     piece, sums = np.full((m, m, degrees + 1), -np.inf), np.zeros((m, m, degrees))
     first, best = np.zeros(m, dtype=np.int64), start.copy()
-    thetas, factor, work = np.zeros((degrees, degrees)), np.zeros((degrees, degrees)), np.zeros((3, 32))
+    thetas = np.zeros((degrees, degrees))
+    factor = np.zeros((degrees, degrees))
+    work = np.zeros((3, 32))
     running, shifted, top = np.zeros(6), np.zeros(6), np.zeros(m)
     constant, lowest = lgamma(concentration), 0
     for j in range(1, m):
@@ -108,7 +108,8 @@ def shaped_scores(
                 for r in range(p + 2):
                     sums[j, i, p] += FROM_POWERS[p, r] * running[r]
             log_integrals(sums[j, i], running[0], sd, thetas, factor, work, piece[j, i])
-            flat, top[i] = flat_score(running[0], width, concentration) - constant + cut[j], -np.inf
+            flat = flat_score(running[0], width, concentration) - constant + cut[j]
+            top[i] = -np.inf
             for p in range(degrees + 1):
                 piece[j, i, p] += flat + log_prior[p]
                 top[i] = max(top[i], best[i] + piece[j, i, p] + tilt)

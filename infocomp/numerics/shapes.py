@@ -44,13 +44,7 @@ def exponent(theta: np.ndarray, t: float) -> float:
 
 @numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _newton(
-    sums: np.ndarray,
-    n: float,
-    sd: np.ndarray,
-    degree: int,
-    theta: np.ndarray,
-    factor: np.ndarray,
-    work: np.ndarray,
+    sums: np.ndarray, n: float, sd: np.ndarray, degree: int, theta: np.ndarray, factor: np.ndarray, work: np.ndarray
 ) -> tuple[float, float]:
     """Move `theta` to the mode, and leave the precision's Cholesky factor in `factor`.
 
@@ -144,7 +138,9 @@ def log_integrals(
 def all_integrals(sums: np.ndarray, n: np.ndarray, sd: np.ndarray) -> np.ndarray:
     """`log_integrals` for each row of `sums`."""
     out = np.empty((n.size, sd.size + 1))
-    thetas, factor, work = np.zeros((sd.size, sd.size)), np.zeros((sd.size, sd.size)), np.zeros((3, 32))
+    thetas = np.zeros((sd.size, sd.size))
+    factor = np.zeros((sd.size, sd.size))
+    work = np.zeros((3, 32))
     for i in range(n.size):
         thetas[:] = 0.0
         log_integrals(sums[i], n[i], sd, thetas, factor, work, out[i])
@@ -176,13 +172,7 @@ def posteriors(
     if not sd.size:
         return theta, factors, log_lik
     _modes(
-        np.ascontiguousarray(sums),
-        np.ascontiguousarray(n),
-        sd,
-        np.ascontiguousarray(degrees),
-        theta,
-        factors,
-        log_lik,
+        np.ascontiguousarray(sums), np.ascontiguousarray(n), sd, np.ascontiguousarray(degrees), theta, factors, log_lik
     )
     roots = np.linalg.inv(factors).swapaxes(1, 2) * (np.arange(sd.size) < degrees[:, None])[..., None]
     return theta, roots, log_lik - (degrees - ((roots / sd[:, None]) ** 2).sum(axis=(1, 2))) / 2

@@ -39,10 +39,8 @@ def plot_path(
     prob
         The band's probability; by default ArviZ's ``stats.ci_prob``.
     """
-    tail, table = (
-        (1 - checks.fraction(prob or rcParams["stats.ci_prob"], "prob")) / 2,
-        result.check(path, path=True)["complexity"],
-    )
+    tail = (1 - checks.fraction(prob or rcParams["stats.ci_prob"], "prob")) / 2
+    table = result.check(path, path=True)["complexity"]
     lams, rows = table["lam"].values[np.isfinite(table["loss"].values)], []
     for lam in lams:
         groups = {
@@ -103,7 +101,8 @@ def plot_frontier(
     mdl
         An MDL fit of the same data, or any fits by name.
     """
-    table, others = result.check(path, path=True)["complexity"], {} if mdl is None else _by_name(mdl, "MDL")
+    table = result.check(path, path=True)["complexity"]
+    others = {} if mdl is None else _by_name(mdl, "MDL")
     result.refuse_unlike(
         {name: result.record_of(result.check(fit, path=None)) for name, fit in {"path": path, **others}.items()}
     )
@@ -143,12 +142,10 @@ def plot_selection(fit: xr.DataTree, *, backend: str | None = None, figure_kwarg
     if "selection" not in result.check(fit).children:
         raise checks.Unsupported("This fit did not come from ic.select_lambda.")
     table = fit["selection"]
-    lams, value, error, chosen = (
-        table["lam"].values,
-        table["criterion"].values,
-        2 * table["criterion_mcse"].values,
-        float(table["chosen"]),
-    )
+    lams = table["lam"].values
+    value = table["criterion"].values
+    error = 2 * table["criterion_mcse"].values
+    chosen = float(table["chosen"])
     canvas = Canvas(["selection"], [], (6, 3.8), backend, figure_kwargs)
     canvas.panel(
         0,

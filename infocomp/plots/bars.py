@@ -25,11 +25,7 @@ def _rows(labels: Sequence[Any], series: Sequence[str], x: str, backend: str | N
 
 
 def plot_code_lengths(
-    fits: Mapping[Any, xr.DataTree],
-    *,
-    units: str = "nats",
-    backend: str | None = None,
-    figure_kwargs: Any = None,
+    fits: Mapping[Any, xr.DataTree], *, units: str = "nats", backend: str | None = None, figure_kwargs: Any = None
 ) -> PlotCollection:
     """Each fit's objective, split into loss and λ·KL. The loss that all the fits share is left off.
 
@@ -44,11 +40,11 @@ def plot_code_lengths(
     table = summary(fits, units=units)
     if table["lam"].nunique() == 1:
         table = table.sort_values("objective")
-    least, labels = (
-        table["loss"].min(),
+    least = table["loss"].min()
+    labels = (
         table.index
         if table["lam"].nunique() == 1
-        else [f"{name} (λ = {lam:.3g})" for name, lam in table["lam"].items()],
+        else [f"{name} (λ = {lam:.3g})" for name, lam in table["lam"].items()]
     )
     canvas = _rows(labels, ["loss", "λ·KL"], f"{units} above the least loss, {least:,.1f}", backend, figure_kwargs)
     for i, (loss, objective) in enumerate(table[["loss", "objective"]].to_numpy() - least):

@@ -34,10 +34,8 @@ class Canvas:
         self.backend = import_module(f"arviz_plots.backend.{self.name}")
         self.series = [self.plain(name) for name in series]
         across = min(len(panels), columns)
-        figure = {
-            "figsize": (size[0] * across, size[1] * -(-len(panels) // across)),
-            "figsize_units": "inches",
-        }
+        figure = {"figsize": (size[0] * across, size[1] * -(-len(panels) // across)), "figsize_units": "inches"}
+        figure |= {"layout": "constrained"} if self.name == "matplotlib" else {}
         data = xr.Dataset(
             {"value": (("panel", "series"), np.zeros((len(panels), len(series) or 1)))},
             {"panel": list(panels), "series": self.series or [""]},
@@ -62,11 +60,7 @@ class Canvas:
     def panel(self, index: int, title: Any = None, x: str | None = None, y: str | None = None) -> None:
         """Move to a panel, and label it."""
         self.target = self.collection.viz["plot"].values[index]
-        for function, text in (
-            (self.backend.title, title),
-            (self.backend.xlabel, x),
-            (self.backend.ylabel, y),
-        ):
+        for function, text in ((self.backend.title, title), (self.backend.xlabel, x), (self.backend.ylabel, y)):
             if text is not None:
                 function(self.plain(text), self.target)
 
@@ -78,13 +72,7 @@ class Canvas:
     def curve(self, name: str, x: Any, y: Any, low: Any, high: Any, colour: Any) -> None:
         """A line inside its band."""
         known = np.isfinite(low) & np.isfinite(high)
-        self.draw(
-            "band",
-            "fill_between_y",
-            *(np.asarray(v)[known] for v in (x, low, high)),
-            color=colour,
-            alpha=0.25,
-        )
+        self.draw("band", "fill_between_y", *(np.asarray(v)[known] for v in (x, low, high)), color=colour, alpha=0.25)
         self.draw(name, "line", x, y, color=colour)
 
     def bar(

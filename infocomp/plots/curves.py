@@ -14,9 +14,16 @@ from infocomp.plots.canvas import GREY, Canvas
 
 
 def plot_density(
-    fit: xr.DataTree, model: Any = None, *, mdl: Any = None, mdl_model: Any = None, x: Any = None, prob: float | None = None,
-    backend: str | None = None, figure_kwargs: Any = None,
-) -> PlotCollection:  # fmt: skip
+    fit: xr.DataTree,
+    model: Any = None,
+    *,
+    mdl: Any = None,
+    mdl_model: Any = None,
+    x: Any = None,
+    prob: float | None = None,
+    backend: str | None = None,
+    figure_kwargs: Any = None,
+) -> PlotCollection:
     """A fitted density with its credible band, over a rug of the data.
 
     Parameters
@@ -30,12 +37,10 @@ def plot_density(
     prob
         The band's probability; by default ArviZ's ``stats.ci_prob``.
     """
-    law, data = (
-        predictive(fit, model),
-        result.flat_points(fit["observed_data"]) if "observed_data" in fit.children else np.empty(0),
-    )
+    law = predictive(fit, model)
+    data = result.flat_points(fit["observed_data"]) if "observed_data" in fit.children else np.empty(0)
     if getattr(law, "shape", True) or law.event_shape:
-        raise checks.Unsupported("A density plot needs one distribution on the line for all observations.")
+        raise checks.Unsupported("A density plot needs data in one column, and a model without covariates.")
     if x is None:
         least, low, high, most = (
             np.quantile(data, [0, 0.02, 0.98, 1]) if data.size else law.ppf([0.001, 0.02, 0.98, 0.999])
@@ -44,10 +49,8 @@ def plot_density(
         low, high = max(least, low - span) - 0.06 * span, min(most, high + span) + 0.06 * span
         x = np.unique(np.round(np.linspace(low, high, 700))) if law.discrete else np.linspace(low, high, 700)
     band = credible_band(fit, model, x, prob=prob or rcParams["stats.ci_prob"])
-    x, label = (
-        band["x"].values,
-        "Gibbs" if fit.attrs["estimator"] == "gibbs" else fit.attrs["estimator"].replace("mdl", "MDL fit"),
-    )
+    x = band["x"].values
+    label = "Gibbs" if fit.attrs["estimator"] == "gibbs" else fit.attrs["estimator"].replace("mdl", "MDL fit")
     canvas = Canvas(["density"], [label, "MDL"][: 1 + (mdl is not None)], (7.5, 4), backend, figure_kwargs)
     canvas.panel(0, None, "x", f"{'mass' if law.discrete else 'density'}, {band.attrs['prob']:.0%} band")
     if mdl is not None:
@@ -115,10 +118,8 @@ def plot_risk(study: xr.Dataset, *, backend: str | None = None, figure_kwargs: A
         backend,
         figure_kwargs,
     )
-    x, drawn = (
-        np.log(study["n"].values),
-        np.r_[study["risk_log_form"].values.ravel(), study["bound"].values.ravel()],
-    )
+    x = np.log(study["n"].values)
+    drawn = np.r_[study["risk_log_form"].values.ravel(), study["bound"].values.ravel()]
     drawn = drawn[np.isfinite(drawn) & (drawn > 0)]
     if not drawn.size:
         raise checks.Unsupported("Every risk is zero or infinite, which a logarithmic axis cannot show.")

@@ -33,12 +33,11 @@ def plot_context_tree(
     names = [repr(s) if isinstance(s, str) and not s.strip() else s for s in source.alphabet.symbols]
     if len(names) > MAX_COLOURS:
         common = np.argsort(-table.mean(axis=0))[: MAX_COLOURS - 1]
-        table, names = (
-            np.c_[table[:, common], 1 - table[:, common].sum(axis=1)],
-            [*(names[i] for i in common), "others"],
-        )
+        table = np.c_[table[:, common], 1 - table[:, common].sum(axis=1)]
+        names = [*(names[i] for i in common), "others"]
     canvas = Canvas(["tree"], [f"next: {name}" for name in names], (8, 1.4 + 0.3 * len(leaves)), backend, figure_kwargs)
-    depth, heights = max(map(len, leaves)), {tuple(leaf): float(-i) for i, leaf in enumerate(leaves)}
+    depth = max(map(len, leaves))
+    heights = {tuple(leaf): float(-i) for i, leaf in enumerate(leaves)}
     for level in reversed(range(depth)):
         for parent in {context[1:] for context in heights if len(context) == level + 1}:
             children = [

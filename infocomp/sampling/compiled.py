@@ -1,6 +1,7 @@
 """A PyMC model as a `Model`: compiled once, then solved for any λ and any weights."""
 
 import copy
+import zlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -38,6 +39,7 @@ class Build:
         terms.refuse_missing_data()
         self.graph = Graph(terms, swappable)
         self.labels = Labels(self.graph)
+        self.prior_uses_data = source.prior_uses_data or terms.prior_uses_data
         swapped = [np.ravel(value_of(v)) for v in swappable]
         self.w = np.concatenate([np.ones(self.graph.n), np.zeros(self.graph.hierarchical.size), *swapped])
         self._functions: dict[Any, tuple[Native, list[Slot]]] = {}
@@ -58,6 +60,13 @@ class Build:
     def target(self) -> Target:
         prior = [*self.terms.model.free_RVs, *self.terms.prior_potentials]
         return Target.compile(self.graph, prior, self.terms.tempered, self.w)
+
+    @cached_property
+    def probe(self) -> np.ndarray:
+        """The log prior and log-likelihood at two fixed points, by which a fit knows its model and data again."""
+        x = np.tile(self.graph.origin, (2, 1))
+        x[1, self.target.free] += np.sin(1.0 + self.target.free) / 10
+        return self.target.evaluate(x).head[:, :2].ravel()
 
     @cached_property
     def prior(self) -> Prior:
@@ -121,10 +130,14 @@ class Build:
         draws = self.source.posterior(self.labels.draws(values, chains))
         return draws if names is None else draws[[name for name in names if name in draws]]
 
-    @property
+    @cached_property
     def signature(self) -> str:
-        """The layout of x, by which a fit is matched to its model."""
-        return ", ".join(f"{slot.name}{list(slot.shape)}" for slot in self.graph.layout)
+        """The layout of x with a checksum of its labels, by which a fit's draws are matched to a model."""
+        dims = [dim for slot in self.graph.layout for dim in self.labels.dims.get(slot.name, ())]
+        labels = zlib.crc32(
+            repr([self.labels.coords[dim].tolist() for dim in dims if dim in self.labels.coords]).encode()
+        )
+        return ", ".join(f"{slot.name}{list(slot.shape)}" for slot in self.graph.layout) + f" (coords {labels:08x})"
 
     def unconstrained(self, x: np.ndarray, chains: int) -> xr.Dataset:
         """The group that keeps draws as the sampler sees them."""
@@ -158,10 +171,8 @@ class CompiledModel(Model):
     def build(self) -> Build:
         """The compiled parts, for the model's current data."""
         if len(self.source.model.named_vars) != self._size or self._build.stale:
-            self.terms, self._size = (
-                Terms.of(self.source.model, self.potentials),
-                len(self.source.model.named_vars),
-            )
+            self.terms = Terms.of(self.source.model, self.potentials)
+            self._size = len(self.source.model.named_vars)
             self._build = Build(self.source, self.terms)
         return self._build
 
@@ -184,6 +195,11 @@ class CompiledModel(Model):
     def recall(self, fit: xr.DataTree) -> Any:
         from infocomp.sampling.problem import PyMCProblem
 
+        if "probe" in fit.attrs and not np.allclose(fit.attrs["probe"], self.build.probe, rtol=1e-9):
+            raise ValueError(
+                "The fit is not of this model with these data: their log densities differ. If you called pm.set_data, "
+                "restore the data or fit again."
+            )
         return PyMCProblem(self, self.build, result.weights_of(fit) if "data_weights" in fit.children else None)
 
     def members(self, fit: Groups, var_name: str | None = None) -> Any:

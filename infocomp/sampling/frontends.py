@@ -6,6 +6,8 @@ from typing import Any
 import pymc as pm
 import xarray as xr
 
+from infocomp import result
+
 
 class PyMCFrontend:
     """A PyMC model is used as it is."""
@@ -40,8 +42,11 @@ class BambiFrontend(PyMCFrontend):
         self.hidden = set(source.family.likelihood.params) & {v.name for v in self.model.deterministics}
         self.shifted = {rv.name for rv in self.model.free_RVs if "|" not in rv.name}
         self.coefficients = {v.name for v in self.model.deterministics} - self.hidden
-        if source.auto_scale and _scaled_priors(source):
+        scaled = source.auto_scale and _scaled_priors(source)
+        if scaled and type(source.family).__name__ in ("Gaussian", "StudentT", "VonMises"):
             self.prior_uses_data = "Bambi scaled its default priors to the data."
+        elif scaled or source.center_predictors:
+            self.prior_uses_data = result.COVARIATES_ONLY
 
     def posterior(self, draws: xr.Dataset) -> xr.Dataset:
         tree = self._built.backend._clean_results(xr.DataTree.from_dict({"posterior": draws}), True, False)
@@ -49,12 +54,10 @@ class BambiFrontend(PyMCFrontend):
 
 
 def _scaled_priors(source: Any) -> bool:
-    """Whether any prior is one that Bambi scales to the response."""
+    """Whether any prior is one that Bambi scales to the data."""
     terms = [term for part in source.conditional_parameters.values() for term in part.terms.values()]
     priors = [getattr(owner, "prior", None) for owner in [*terms, *source.marginal_parameters.values()]]
-    return type(source.family).__name__ in ("Gaussian", "StudentT", "VonMises") and any(
-        getattr(prior, "auto_scale", False) for prior in priors
-    )
+    return any(getattr(prior, "auto_scale", False) for prior in priors)
 
 
 def frontend(model: Any) -> PyMCFrontend:

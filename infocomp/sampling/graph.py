@@ -199,9 +199,7 @@ class Graph:
         """The log density of some observed variables at other values, as the model itself derives it."""
         model = self.terms.model
         terms = transformed_conditional_logp(
-            list(values),
-            rvs_to_values={**model.rvs_to_values, **values},
-            rvs_to_transforms=model.rvs_to_transforms,
+            list(values), rvs_to_values={**model.rvs_to_values, **values}, rvs_to_transforms=model.rvs_to_transforms
         )
         return [tensor(term) for term in terms]
 

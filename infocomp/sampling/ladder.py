@@ -52,11 +52,7 @@ def _by_chains(target: Target, prior: Prior, top: float, bottom: float, run: Run
                         sample.points[:: max(1, run.size // max(500, 10 * target.free.size))]
                     )
                     drawn = nuts.warm(
-                        near_target,
-                        beta,
-                        near,
-                        quiet.but(tune=nuts.WARM_TUNE),
-                        sample.statistics["n_steps"].mean(),
+                        near_target, beta, near, quiet.but(tune=nuts.WARM_TUNE), sample.statistics["n_steps"].mean()
                     )
                     following = nuts.persist(drawn, quiet, max(1, run.size // max(1000, 20 * target.free.size)))
                 if following.doubts or _between(sample, following).overlap > 0.15:
@@ -115,10 +111,8 @@ def climb_down(
     if not known:
         # Pooling needs only the differences of ln Z, which exist under an improper prior too.
         links = [_between(a, b) for a, b in pairwise(samples)]
-        log_z, errors = (
-            -np.cumsum([0, *(link.log_z for link in links)]),
-            np.array([0, *(link.mcse for link in links)]),
-        )
+        log_z = -np.cumsum([0, *(link.log_z for link in links)])
+        errors = np.array([0, *(link.mcse for link in links)])
     ladder = Ladder(
         np.array([sample.beta for sample in samples]),
         log_z,
@@ -135,8 +129,4 @@ def climb_down(
         "rung_unconstrained": build.unconstrained(x, len(samples)),
     }
     groups["rungs"].attrs["sampler"] = samples[0].method
-    return (
-        [rungs.complexity(lam)[0] for lam in lams],
-        groups | problem.data_groups(),
-        "multistate reweighting",
-    )
+    return ([rungs.complexity(lam)[0] for lam in lams], groups | problem.data_groups(), "multistate reweighting")

@@ -175,8 +175,10 @@ def observed_law(build: "Build", x: np.ndarray, var_name: str | None) -> Law:
             )
         values, rows = build.evaluate(parameters, x, 2), (slice(None), *[slice(1)] * rv.ndim)
         if all((value == value[rows]).all() for value in values):
-            return [value[(slice(None), *[0] * rv.ndim)] for value in values]
-        shape = (len(x), *build.labels.observed[rv.name].shape)
+            return [value[np.index_exp[:] + (0,) * rv.ndim] for value in values]
+        # The rows are those of the covariates, which pm.set_data may have changed without the response.
+        shape = np.broadcast_shapes(*(value.shape[: 1 + rv.ndim] for value in values))
+        shape = tuple(np.where(np.equal(shape, 1), (len(x), *build.labels.observed[rv.name].shape), shape))
         return [np.broadcast_to(value, shape + value.shape[len(shape) :]) for value in values]
 
     return known_law(rv, evaluate) or ModelLaw(build, rv, x)

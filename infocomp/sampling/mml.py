@@ -24,7 +24,7 @@ def log_kappa(d: int) -> float:
     """(d/2)·ln κ_d; past the table, Wallace's asymptotic form."""
     if d <= len(_KAPPA):
         return d / 2 * np.log(_KAPPA[d - 1])
-    return -d / 2 * np.log(2 * np.pi * np.e) + np.log(d * np.pi) / 2 - np.euler_gamma
+    return -d / 2 * (1 + np.log(2 * np.pi)) + np.log(d * np.pi) / 2 - np.euler_gamma
 
 
 def _smooth_target(problem: "PyMCProblem", run: Run, what: str) -> Target:
@@ -108,7 +108,7 @@ def mml87(problem: "PyMCProblem", lam: float, run: Run) -> Estimate:
         )
         if not problem.record.no_pointwise and (values.size < d or values[-1] < 1e-5 * values[0]):
             doubts.append(
-                "The information matrix is singular: some parameters do not change the likelihood, as in a centred "
+                "The information matrix is singular: some parameters do not change the likelihood, as in a "
                 "hierarchical model or an overfitted mixture. MML87 does not apply; use ic.gibbs."
             )
         elif misfit > 0.5 + 0.25 * np.sqrt(d):

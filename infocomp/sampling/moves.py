@@ -117,9 +117,7 @@ def hamiltonian(
     n = len(points)
     steps = int(np.clip(np.ceil(2 / size), 2, 24)) if target.differentiable else 1
     settings = np.c_[
-        size * np.exp(rng.normal(0, 0.5, n)),
-        rng.integers(steps // 2 + 1, steps + 2, n),
-        -rng.exponential(size=n),
+        size * np.exp(rng.normal(0, 0.5, n)), rng.integers(steps // 2 + 1, steps + 2, n), -rng.exponential(size=n)
     ]
     momenta, accepted = rng.standard_normal((n, target.free.size)), np.zeros(n)
     fixed = (target.native.address, target.w, beta, target.free, np.ascontiguousarray(root))

@@ -111,7 +111,8 @@ def _log_density(size: Any, z: Any, gradient: Any, value: Any, user_data: Any) -
     k = np.int64(size)
     header = numba.carray(user_data, 7 + k, np.int64)
     d, free, dense = header[3], header[7:], header[6]
-    w, settings = numba.carray(_pointer(header[1]), header[2]), numba.carray(_pointer(header[4]), d + 1)
+    w = numba.carray(_pointer(header[1]), header[2])
+    settings = numba.carray(_pointer(header[4]), d + 1)
     root = numba.carray(_pointer(header[5]), k * k if dense else k)
     beta, x = settings[d], np.empty(d)
     for j in range(d):

@@ -24,11 +24,12 @@ class ModelNet:
         self.compiled: Any = resolve(model)
         if not self.compiled.sampled:
             raise TypeError(f"A net needs a family of distributions or a PyMC model, not {self.compiled.name}.")
-        build = self.compiled.build
+        build = self.compiled.build  # type: ignore[attr-defined]
         rvs = build.terms.model.free_RVs
         if set(grids) != {rv.name for rv in rvs} or any(slot.shape for slot in build.graph.layout):
             raise ValueError(
-                f"A net needs a grid for each of the free variables {[rv.name for rv in rvs]}, and each must be one number."
+                f"A net needs a grid for each of the free variables {[rv.name for rv in rvs]}, and each "
+                "must be one number."
             )
         if build.prior.failure:
             raise ValueError(f"A net's cells need prior masses. {build.prior.failure}")
@@ -39,13 +40,13 @@ class ModelNet:
             product({name: borders[part] for name, (_, borders) in axes.items()})
             for part in (slice(-1), slice(1, None))
         )
-        laws = [
+        laws: list[Any] = [
             None if build.prior.block else known_law(rv, lambda values: build.evaluate(values, self.x)) for rv in rvs
         ]
         if all(laws):
-            self.log_prior = sum(
+            self.log_prior: Any = sum(
                 log(law.cdf(high[rv.name]) - law.cdf(low[rv.name])) for rv, law in zip(rvs, laws, strict=True)
-            )  # type: ignore[union-attr]
+            )
         else:
             # With no distribution function at hand, a cell's mass is taken as density × width.
             density = build.terms.model.logp([*rvs, *build.terms.prior_potentials], jacobian=False)

@@ -23,17 +23,15 @@ from infocomp.sampling.compiled import Build, CompiledModel
 from infocomp.sampling.frontends import BambiFrontend
 from infocomp.sampling.laws import observed_law
 from infocomp.sampling.problem import PyMCProblem
+from infocomp.sampling.terms import value_of
 
 
 def _observe_anew(model: pm.Model, rv: Any, values: np.ndarray) -> Any:
     """Replace a variable whose observations, and so its size, are constants. Returns the holder of the new ones."""
-    holder, dims = pytensor.shared(values.astype(rv.dtype)), model.named_vars_to_dims.pop(rv.name, None)
+    holder = pytensor.shared(values.astype(rv.dtype))
+    dims = model.named_vars_to_dims.pop(rv.name, None)
     model.observed_RVs.remove(rv)
-    del (
-        model.values_to_rvs[model.rvs_to_values.pop(rv)],
-        model.rvs_to_transforms[rv],
-        model.named_vars[rv.name],
-    )
+    del (model.values_to_rvs[model.rvs_to_values.pop(rv)], model.rvs_to_transforms[rv], model.named_vars[rv.name])
     resized = change_dist_size(rv, tuple(holder.shape)[: rv.ndim - rv.owner.op.ndim_supp])
     model.register_rv(resized, model.name_of(rv.name), observed=holder, dims=dims)
     return holder
@@ -44,7 +42,12 @@ def with_data(compiled: CompiledModel, data: Mapping[Any, Any]) -> CompiledModel
     model = cloudpickle.loads(cloudpickle.dumps(compiled.source.model))
     changed = set()
     for name, given in data.items():
-        variable, array = model.named_vars.get(name), checks.finite(given, f"The new data {name!r}")
+        variable = model.named_vars.get(name)
+        array = checks.finite(given, f"The new data {name!r}")
+        if getattr(variable, "dtype", "float")[0] != "f" and (array != array.astype(variable.dtype)).any():
+            raise ValueError(
+                f"The model holds {name!r} as {variable.dtype}, which cannot hold the new values. Make it float."
+            )
         if variable in model.observed_RVs:
             held = [v for v in ancestors([model.rvs_to_values[variable]]) if isinstance(v, SharedVariable)]
             if not held:
@@ -113,11 +116,31 @@ def fitted_law(problem: Any, fit: Groups, n: int) -> Law:
     return law[:, :n] if len(law.shape) > 1 else law
 
 
+def _refuse_old_rows(build: Build, given: set[Any]) -> None:
+    """Test rows that are as many as the training rows would be scored at the training covariates without an error."""
+    lengths = {slot.shape[0] for slot in build.graph.points if slot.shape}
+    inside = set(ancestors(build.terms.tempered, blockers=build.terms.model.free_RVs))
+    for variable in build.terms.data():
+        values = value_of(variable)
+        per_row = variable in inside and values.ndim and len(values) in lengths and (values != values[0]).any()
+        if (
+            per_row
+            and variable.name not in given
+            and not any(np.array_equal(values, y) for y in build.labels.observed.values())
+        ):
+            raise ValueError(
+                "test_data has no new values for "
+                f"{repr(variable.name) if variable.name else 'an array of covariates'}, "
+                "which has one entry per row. Hold it in pm.Data and give it too, or pass a model built "
+                "on the test data."
+            )
+
+
 def held_out(model: CompiledModel, fit: Groups, data: Any) -> np.ndarray:
     """`data` is new values for a model without covariates, new pm.Data by name, a model, or Bambi's data frame."""
     build = model.build
     if isinstance(build.source, BambiFrontend):
-        tree = xr.DataTree.from_dict({"posterior": fit["posterior"].to_dataset()})  # type: ignore[operator]
+        tree = xr.DataTree.from_dict({"posterior": fit["posterior"].to_dataset()})
         values = result.flat_points(
             build.source.given.compute_log_likelihood(tree, data, inplace=False)["log_likelihood"], 2
         )
@@ -125,7 +148,10 @@ def held_out(model: CompiledModel, fit: Groups, data: Any) -> np.ndarray:
     if isinstance(data, pm.Model):
         build = CompiledModel(data, model.potentials).build
     elif isinstance(data, Mapping | pd.DataFrame):
-        build = with_data(model, dict(data)).build
+        # A data frame may have columns that the model does not use.
+        given = {name: data[name] for name in data if isinstance(data, Mapping) or name in build.terms.model.named_vars}
+        _refuse_old_rows(build, set(given))
+        build = with_data(model, given).build
     elif model.predictive(fit).shape:
         raise ValueError("This model has covariates, so test_data must map the names of its pm.Data to new values.")
     else:

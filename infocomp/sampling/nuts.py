@@ -116,11 +116,9 @@ def assess(sample: Sample, run: Run, thin: int = 1) -> Sample:
             lambda x: evaluate(x).value(beta),
             run.rng,
         )
-        sample.log_z, sample.walls, sample.doubts = (
-            (estimate.log_z, estimate.mcse),
-            estimate.walls,
-            estimate.doubts(),
-        )
+        sample.log_z = (estimate.log_z, estimate.mcse)
+        sample.walls = estimate.walls
+        sample.doubts = estimate.doubts()
     sample.doubts = chain_doubts(sample) + sample.doubts
     return sample
 

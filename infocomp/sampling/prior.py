@@ -104,10 +104,7 @@ class Prior:
     def _normalised(self) -> tuple[Sample | None, str]:
         constrained = self.terms.parents(self.terms.prior_potentials)
         if flat := [rv.name for rv in self.terms.flat if rv not in constrained]:
-            return (
-                None,
-                f"The prior of {', '.join(map(repr, flat))} is improper, so KL and ln Z do not exist.",
-            )
+            return (None, f"The prior of {', '.join(map(repr, flat))} is improper, so KL and ln Z do not exist.")
         self._trial  # noqa: B018  (settles the block)
         if not self.block and not self.terms.prior_potentials:
             return None, ""

@@ -27,7 +27,7 @@ _lock = threading.RLock()
 
 
 def single_threaded[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    """Keep BLAS from competing with the chains for cores, and other threads out of PyTensor, which is not safe for them."""
+    """Keep BLAS from competing with the chains for cores, and other threads out of PyTensor."""
 
     @wraps(function)
     def limited(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -38,16 +38,19 @@ def single_threaded[**P, T](function: Callable[P, T]) -> Callable[P, T]:
 
 
 class PyMCProblem(Problem):
+    model: "CompiledModel"
+
     def __init__(self, model: "CompiledModel", build: "Build", weights: np.ndarray | None) -> None:
         self.model, self.build, self.weights = model, build, weights
-        self.record = build.labels.record(weights, build.source.prior_uses_data)
+        self.record = build.labels.record(weights, build.prior_uses_data)
         self.derived = frozenset(
             v.name for v in build.terms.model.deterministics if v.name not in build.source.coefficients
         )
-        self.attrs = {
-            "tempered": ", ".join(t.name for t in build.terms.tempered),
-            "potentials": json.dumps(model.potentials),
-        }
+
+    @property
+    def attrs(self) -> dict[str, Any]:  # type: ignore[override]
+        tempered = ", ".join(term.name for term in self.build.terms.tempered)
+        return {"tempered": tempered, "potentials": json.dumps(self.model.potentials), "probe": self.build.probe}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self.model, self.weights)
@@ -87,11 +90,7 @@ class PyMCProblem(Problem):
         points = sample.points[spread_rows(sample, run)]
         log_w = points.log_lik / lam - complexity.log_z.value
         groups = self.groups(sample.target.centred(points), points.log_lik, log_w, run.chains, run)
-        statistics = {
-            "lp": points.value(1 / lam),
-            "diverging": np.zeros(run.size, dtype=bool),
-            **sample.statistics,
-        }
+        statistics = {"lp": points.value(1 / lam), "diverging": np.zeros(run.size, dtype=bool), **sample.statistics}
         groups["sample_stats"] = result.draws_group(statistics, run.chains)
         return Estimate(complexity, METHODS[sample.method], groups, {"sampler": sample.method})
 
@@ -199,10 +198,7 @@ class PyMCProblem(Problem):
             rv = build.terms.model[name]
             plain = rv in build.terms.model.free_RVs and rv not in prior.block and name not in build.source.shifted
             law = (
-                known_law(
-                    rv,
-                    lambda values: build.evaluate(values, x[:4000] if build.terms.parents(values) else x[:1]),
-                )
+                known_law(rv, lambda values: build.evaluate(values, x[:4000] if build.terms.parents(values) else x[:1]))
                 if plain
                 else None
             )

@@ -84,10 +84,7 @@ def by_chains(target: Target, prior: Prior, beta: float, run: Run) -> Sample:
     else:
         sample = steps.sample(target, beta, starts[0], run)
         if target.discrete.size:
-            sample.doubts = [
-                *nuts.chain_doubts(sample),
-                "PyMC's step methods give no ln Z for discrete variables.",
-            ]
+            sample.doubts = [*nuts.chain_doubts(sample), "PyMC's step methods give no ln Z for discrete variables."]
             return sample
         nuts.assess(sample, run)
     if not sample.doubts:
@@ -117,11 +114,7 @@ def control_of(sample: Sample) -> np.ndarray:
         return np.zeros(len(points))
     free = target.free
     return control(
-        points.x[:, free],
-        points.log_lik,
-        points.slope[:, free],
-        points.score(sample.beta)[:, free],
-        sample.chains,
+        points.x[:, free], points.log_lik, points.slope[:, free], points.score(sample.beta)[:, free], sample.chains
     )
 
 

@@ -36,7 +36,9 @@ def missed_modes(sample: Sample, prior: np.ndarray, starts: int) -> list[Gaussia
     def arrived(z: np.ndarray) -> np.ndarray:
         return np.einsum("ij,ij->i", z, z) < 0.25 * d
 
-    cloud, found, tried = frame.whiten(draws.x), [], []
+    cloud = frame.whiten(draws.x)
+    found: list[Gaussian] = []
+    tried: list[Gaussian] = []
     with np.errstate(all="ignore"):
         peaks, heights = climb(whitened, frame.whiten(pool.x[chosen]), 150, 1e-3, arrived)
         # No mode this far below the draws could make up the difference by being wide.

@@ -170,7 +170,8 @@ def finish(population: Population, modes: list[Gaussian]) -> Sample:
     sample.walls = bridge.walls
     if bridge.doubts():
         return sample
-    gap, allowed = bridge.log_z - sample.log_z[0], 4 * np.hypot(bridge.mcse, sample.log_z[1]) + 0.02
+    gap = bridge.log_z - sample.log_z[0]
+    allowed = 4 * np.hypot(bridge.mcse, sample.log_z[1]) + 0.02
     # Either estimate errs by missing mass, so a bridge that overlaps well and finds more is believed.
     if gap < -allowed or (gap > allowed and bridge.overlap < 0.3):
         sample.doubts.append(f"Annealing and bridge sampling give values of ln Z that are {abs(gap):.2g} nats apart.")

@@ -19,10 +19,7 @@ def sample(target: Target, beta: float, start: np.ndarray, run: Run) -> Sample:
     with pm.Model() as model:
         for slot in graph.layout:
             name, level = f"v{len(model.free_RVs)}", levels.get(slot.start)
-            options = {
-                "shape": slot.size,
-                "initval": start[slot.span].astype(float if level is None else int),
-            }
+            options = {"shape": slot.size, "initval": start[slot.span].astype(float if level is None else int)}
             if level is None:
                 pm.Flat(name, **options)
             elif level:
@@ -51,10 +48,5 @@ def sample(target: Target, beta: float, start: np.ndarray, run: Run) -> Sample:
         if name in trace.sample_stats and trace.sample_stats[name].ndim == 2
     }
     return Sample(
-        target,
-        beta,
-        target.evaluate(draws.reshape(run.size, -1).astype(float)),
-        run.chains,
-        "pymc",
-        statistics,
+        target, beta, target.evaluate(draws.reshape(run.size, -1).astype(float)), run.chains, "pymc", statistics
     )

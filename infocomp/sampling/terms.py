@@ -36,6 +36,7 @@ class Terms:
 
     model: pm.Model
     prior_potentials: list[Any]
+    # In the order of their names, which is the order of all pointwise values, also in a reopened fit.
     tempered: list[Any]
 
     @classmethod
@@ -45,7 +46,10 @@ class Terms:
         terms = cls(
             model,
             [p for p in model.potentials if roles[p.name] == "prior"],
-            [*model.observed_RVs, *(p for p in model.potentials if roles[p.name] == "likelihood")],
+            sorted(
+                [*model.observed_RVs, *(p for p in model.potentials if roles[p.name] == "likelihood")],
+                key=lambda term: term.name,
+            ),
         )
         if not terms.tempered:
             raise ValueError(
@@ -122,22 +126,23 @@ class Terms:
             if v.owner
             and v not in model.basic_RVs
             and type(getattr(v.owner.op, "scalar_op", v.owner.op)).__name__
-            in {
-                "LT",
-                "GT",
-                "LE",
-                "GE",
-                "Floor",
-                "Ceil",
-                "Sign",
-                "Trunc",
-                "RoundHalfToEven",
-                "Mod",
-                "IntDiv",
-                "Argmax",
-            }
+            in {"LT", "GT", "LE", "GE", "Floor", "Ceil", "Sign", "Trunc", "RoundHalfToEven", "Mod", "IntDiv", "Argmax"}
         ]
         return not any(rv.dtype.startswith("float") for rv in self.parents(steps))
+
+    @property
+    def prior_uses_data(self) -> str:
+        """A note if the observed values, held in pm.Data, also enter the prior."""
+        values = [self.model.rvs_to_values[rv] for rv in self.model.observed_RVs]
+        held = {v for v in ancestors(values) if isinstance(v, SharedVariable)}
+        shapes = [
+            v
+            for v in ancestors([*self.model.free_RVs, *self.prior_potentials])
+            if v.owner and "Shape" in type(v.owner.op).__name__
+        ]
+        blockers = [*shapes, *self.model.observed_RVs]
+        used = not held.isdisjoint(ancestors([*self.model.free_RVs, *self.prior_potentials], blockers=blockers))
+        return "The prior is a function of the observed data." if used else ""
 
     def data(self) -> list[Any]:
         """Every array of data or constants in the model."""

@@ -37,14 +37,19 @@ class _Family:
     """Gaussians near `start`, in coordinates where the optimum is close to zero and well scaled."""
 
     def __init__(self, target: Target, beta: float, start: Gaussian, full: bool) -> None:
-        self.target, self.beta, self.start, self.full, self.d = target, beta, start, full, start.mean.size
+        self.target = target
+        self.beta = beta
+        self.start = start
+        self.full = full
+        self.d = start.mean.size
         self.lower = np.tril_indices(self.d, -1)
         self.size = 2 * self.d + (len(self.lower[0]) if full else 0)
         dense = start.root if start.root.ndim == 2 else np.diag(start.root)
         self.root, self.scale = dense, 1 / np.linalg.norm(np.linalg.inv(dense), axis=0)
 
     def member(self, theta: np.ndarray) -> Gaussian:
-        mean, stretch = self.start.mean + self.root @ theta[: self.d], np.exp(theta[self.d : 2 * self.d])
+        mean = self.start.mean + self.root @ theta[: self.d]
+        stretch = np.exp(theta[self.d : 2 * self.d])
         if not self.full:
             return Gaussian(mean, self.scale * stretch)
         factor = np.diag(stretch)
@@ -109,11 +114,7 @@ def fit_gaussian(problem: "PyMCProblem", lam: float, run: Run, family: str) -> E
     kls = np.array([(member.log_density(b.x) - b.value(0)).mean() for b in batches]) + prior.log_mass[0]
     loss, kl, objective = (
         Quantity(float(v.mean()), float(np.hypot(v.std(ddof=1) / np.sqrt(BATCHES), extra) + 1e-9), MONTE_CARLO)
-        for v, extra in (
-            (losses, 0.0),
-            (kls, prior.log_mass[1]),
-            (losses + lam * kls, lam * prior.log_mass[1]),
-        )
+        for v, extra in ((losses, 0.0), (kls, prior.log_mass[1]), (losses + lam * kls, lam * prior.log_mass[1]))
     )
     doubts = list(filter(None, [prior.failure]))
     if not remaining < TOLERANCE * max(1, d / 20) or not np.isfinite(losses).all():

@@ -24,7 +24,7 @@ def _draws(problem: Problem, groups: Groups, target: Target) -> np.ndarray:
     if target is None:
         return problem.coordinates(groups)
     columns = []
-    for name in [target] if isinstance(target, str) else target:
+    for name in map(str, checks.several(target, "target")):
         base, _, inside = name.rstrip("]").partition("[")
         posterior = problem.posterior(groups, [base])
         variable = posterior[checks.choice(base, "target", list(map(str, posterior.data_vars)))]
@@ -48,14 +48,7 @@ def _reach(draws: np.ndarray, point: np.ndarray, level: float) -> float:
 
 
 def _replicate(
-    problem: Problem,
-    lam: float,
-    target: Target,
-    level: float,
-    start: Groups,
-    estimate: np.ndarray,
-    run: Run,
-    seed: int,
+    problem: Problem, lam: float, target: Target, level: float, start: Groups, estimate: np.ndarray, run: Run, seed: int
 ) -> tuple[float, str]:
     rng = np.random.default_rng(seed)
     n = problem.record.n
@@ -79,7 +72,8 @@ def coverage(
     executor: Any = None,
 ) -> Curve:
     """Syring and Martin (2019). See `select_lambda` for the options."""
-    level, bootstraps = checks.fraction(level, "level"), checks.count(bootstraps, "bootstraps", least=20)
+    level = checks.fraction(level, "level")
+    bootstraps = checks.count(bootstraps, "bootstraps", least=20)
     if not problem.exchangeable:
         raise Unsupported("The bootstrap needs independent observations, which a sequence does not have.")
     # Every λ sees the same resamples, which keeps the curve smooth.
@@ -113,9 +107,7 @@ def coverage(
         for _ in range(2):
             centre = float(
                 np.clip(
-                    centre * np.quantile(reaches(centre, min(40, bootstraps)), level) ** 2,
-                    centre / 1e4,
-                    centre * 1e4,
+                    centre * np.quantile(reaches(centre, min(40, bootstraps)), level) ** 2, centre / 1e4, centre * 1e4
                 )
             )
         lams = centre * np.array([0.5, 1.0, 2.0])

@@ -23,10 +23,8 @@ def looks_sorted(values: np.ndarray) -> bool:
     ranks -= ranks.mean()
     if values.size < 20 or not ranks.any():
         return False
-    trend, neighbours = (
-        np.corrcoef(ranks, np.arange(values.size))[0, 1],
-        ranks[1:] @ ranks[:-1] / (ranks @ ranks),
-    )
+    trend = np.corrcoef(ranks, np.arange(values.size))[0, 1]
+    neighbours = ranks[1:] @ ranks[:-1] / (ranks @ ranks)
     return bool(max(abs(trend), neighbours) * np.sqrt(values.size) > 4)
 
 
@@ -89,16 +87,11 @@ def _sampled(
 
 
 def safebayes(
-    problem: Problem,
-    lams: np.ndarray,
-    run: Run,
-    *,
-    loss: str = "r-log",
-    order: Any = "auto",
-    skip: int | None = None,
+    problem: Problem, lams: np.ndarray, run: Run, *, loss: str = "r-log", order: Any = "auto", skip: int | None = None
 ) -> Curve:
     """See `select_lambda` for the options."""
-    loss, n = checks.choice(str(loss).lower(), "loss", ["r-log", "i-log", "predictive"]), problem.record.n
+    loss = checks.choice(str(loss).lower(), "loss", ["r-log", "i-log", "predictive"])
+    n = problem.record.n
     if loss == "predictive" and problem.record.measure == "loss":
         raise Unsupported('A general loss has no predictive density. Use loss="r-log" or "i-log".')
     if isinstance(order, str):

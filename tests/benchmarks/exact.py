@@ -98,18 +98,14 @@ def density_speed():
             report(
                 f"{name}, n = {n:,}",
                 side_by_side(
-                    7 if n < 10**7 else 3,
-                    **{"MDL histogram": lambda _, x=x: ic.mdl(ic.Histograms(), x)},
-                    **peer,
+                    7 if n < 10**7 else 3, **{"MDL histogram": lambda _, x=x: ic.mdl(ic.Histograms(), x)}, **peer
                 ),
             )
             if n < 10**7:
                 report(
                     f"{name}, n = {n:,}",
                     side_by_side(
-                        5,
-                        **{"Gibbs polynomials": lambda _, x=x: ic.gibbs(ic.PiecewisePolynomials(), x)},
-                        **peer,
+                        5, **{"Gibbs polynomials": lambda _, x=x: ic.gibbs(ic.PiecewisePolynomials(), x)}, **peer
                     ),
                 )
 
@@ -141,11 +137,7 @@ def english():
 def sequence_accuracy():
     import vlmc
 
-    for label, x in (
-        ("DNA-like, 10⁴", dna_like(12_000)),
-        ("DNA-like, 10⁵", dna_like(120_000)),
-        ("English", english()),
-    ):
+    for label, x in (("DNA-like, 10⁴", dna_like(12_000)), ("DNA-like, 10⁵", dna_like(120_000)), ("English", english())):
         k, train, test = int(x.max()) + 1, x[: x.size * 5 // 6], x[x.size * 5 // 6 :]
         model, rows = ic.ContextTrees(10, alphabet=k), test.tolist()
         losses = {"infocomp": ic.predictive(ic.gibbs(model, train), model).log_loss(test, skip=10)}
@@ -155,11 +147,7 @@ def sequence_accuracy():
             losses[f"vlmc (stop {beta:.3g})"] = -np.mean(
                 [np.log(peer.predict_proba(rows[i - 10 : i])[rows[i]]) for i in range(10, len(rows))]
             )
-        print(
-            f"held-out log-loss, {label}:",
-            *(f"| {name} {value:.4f}" for name, value in losses.items()),
-            flush=True,
-        )
+        print(f"held-out log-loss, {label}:", *(f"| {name} {value:.4f}" for name, value in losses.items()), flush=True)
 
 
 def sequence_speed():
@@ -169,8 +157,7 @@ def sequence_speed():
     ours = side_by_side(3, trees=lambda _: ic.gibbs(ic.ContextTrees(10), x))["trees"]
     memory, rows = peak_megabytes(), [x.tolist()]
     report(
-        "context trees, depth 10, 10⁷ symbols",
-        {"ic.gibbs": ours, "vlmc": timed(lambda: vlmc.VLMC(4, 10).fit(rows))[0]},
+        "context trees, depth 10, 10⁷ symbols", {"ic.gibbs": ours, "vlmc": timed(lambda: vlmc.VLMC(4, 10).fit(rows))[0]}
     )
     print(f"  peak memory: {memory:.0f} MB, and with vlmc {peak_megabytes():.0f} MB", flush=True)
 
@@ -179,7 +166,8 @@ def many_candidates():
     x = RNG.normal(size=1000)
     for family in (stats.norm(np.linspace(-3, 3, 10**5)), stats.t(4, np.linspace(-3, 3, 10**5))):
         print(
-            f"10⁵ candidates of stats.{family.dist.name} × 10³ points: {timed(lambda f=family: ic.gibbs(ic.Candidates(f), x))[0]:.3g} s",
+            f"10⁵ candidates of stats.{family.dist.name} × 10³ points: "
+            f"{timed(lambda f=family: ic.gibbs(ic.Candidates(f), x))[0]:.3g} s",
             flush=True,
         )
 

@@ -13,7 +13,7 @@ def timed(work):
 
 
 def side_by_side(repeats, **works):
-    """The median seconds of each, taken in turn so that they share the machine's noise. Each gets the repeat's number."""
+    """The median seconds of each, taken in turn so that they share the machine's noise."""
     times = [[timed(lambda work=work, i=i: work(i))[0] for work in works.values()] for i in range(repeats)]
     return dict(zip(works, np.median(times, axis=0), strict=True))
 
@@ -22,9 +22,7 @@ def report(label, times):
     """The first entry is infocomp's; each other is followed by how many times longer it took."""
     (name, ours), *others = times.items()
     print(
-        f"{label}: {name} {ours:.3g} s",
-        *(f"| {other} {t:.3g} s ({t / ours:.2f}×)" for other, t in others),
-        flush=True,
+        f"{label}: {name} {ours:.3g} s", *(f"| {other} {t:.3g} s ({t / ours:.2f}×)" for other, t in others), flush=True
     )
 
 

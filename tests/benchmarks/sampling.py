@@ -26,11 +26,7 @@ def hierarchy(groups):
     index = SEEDS.integers(groups, size=8 * groups)
     with pm.Model() as model:
         effect = pm.Normal("mu") + pm.HalfNormal("tau") * pm.Normal("z", shape=groups)
-        pm.Poisson(
-            "y",
-            pm.math.exp(effect[index]),
-            observed=SEEDS.poisson(np.exp(SEEDS.normal(1, 0.5, groups))[index]),
-        )
+        pm.Poisson("y", pm.math.exp(effect[index]), observed=SEEDS.poisson(np.exp(SEEDS.normal(1, 0.5, groups))[index]))
     return model
 
 
@@ -143,7 +139,8 @@ def path():
 
     for n, d in ((200, 10), (500, 50)):
         truth = regression(n, d)
-        ours, theirs = ic.compile(truth.model(), quiet=True), nutpie.compile_pymc_model(by_hand(truth))
+        ours = ic.compile(truth.model(), quiet=True)
+        theirs = nutpie.compile_pymc_model(by_hand(truth))
         works = {
             "ic.path": lambda _, m=ours: ic.path(m, lam=lams, progressbar=False),
             "20 nutpie runs": lambda _, m=theirs: [
@@ -158,8 +155,7 @@ def path():
             ]
         )
         report(
-            f"path, {d} parameters",
-            {"ic.path": whole, "20 pm.sample": timed(lambda t=truth: twenty(by_hand(t)))[0]},
+            f"path, {d} parameters", {"ic.path": whole, "20 pm.sample": timed(lambda t=truth: twenty(by_hand(t)))[0]}
         )
 
 
@@ -178,10 +174,7 @@ def many_observations():
     model = ic.compile(regression(100_000, 4).model(), quiet=True)
     seconds, fit = timed(lambda: ic.gibbs(model, lam=2, **OPTIONS))
     print(f"10⁵ observations × 4,000 draws: fit {seconds:.3g} s, peak {peak_megabytes():.0f} MB", flush=True)
-    print(
-        f"  and ic.loo {timed(lambda: ic.loo(fit, model))[0]:.3g} s, peak {peak_megabytes():.0f} MB",
-        flush=True,
-    )
+    print(f"  and ic.loo {timed(lambda: ic.loo(fit, model))[0]:.3g} s, peak {peak_megabytes():.0f} MB", flush=True)
 
 
 BENCHMARKS = [one_fit, further_lambda, evidence, path, safebayes, many_observations]

@@ -8,11 +8,9 @@ from tests.benchmarks.measure import peak_megabytes, report, timed
 
 
 def finite_study():
-    means, ns, lams = (
-        np.linspace(-3, 3, 1000),
-        np.geomspace(10, 10_000, 10).astype(int),
-        np.array([0.5, 1, 2, 4, 8]),
-    )
+    means = np.linspace(-3, 3, 1000)
+    ns = np.geomspace(10, 10_000, 10).astype(int)
+    lams = np.array([0.5, 1, 2, 4, 8])
     rng = np.random.default_rng(0)
 
     def loop(repeats):
@@ -31,8 +29,7 @@ def finite_study():
         )
     )[0]
     report(
-        "1,000 members, 10 sizes, 5 λ, 1,000 repeats",
-        {"ic.simulate": ours, "NumPy loop": timed(lambda: loop(1000))[0]},
+        "1,000 members, 10 sizes, 5 λ, 1,000 repeats", {"ic.simulate": ours, "NumPy loop": timed(lambda: loop(1000))[0]}
     )
 
 

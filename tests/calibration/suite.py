@@ -104,7 +104,8 @@ def latent_random_walk(d):
 @case()
 def latent_gaussian_process():
     t = np.linspace(0, 5, 40)
-    y, kernel = np.sin(2 * t) + rng().normal(0, 0.3, 40), np.exp(-((t[:, None] - t) ** 2)) + 1e-6 * np.eye(40)
+    y = np.sin(2 * t) + rng().normal(0, 0.3, 40)
+    kernel = np.exp(-((t[:, None] - t) ** 2)) + 1e-6 * np.eye(40)
     pm.Normal("y", np.linalg.cholesky(kernel) @ pm.Normal("z", shape=40), 0.3, observed=y)
     return gaussian(y, kernel, 0.3)
 
@@ -247,8 +248,7 @@ def separated_logistic():
     x = np.linspace(-1, 1, 12)
     pm.Bernoulli("y", logit_p=pm.Cauchy("a", 0, 2.5) + pm.Cauchy("b", 0, 2.5) * x, observed=x > 0)
     return quadrature(
-        lambda a, b: sum(np.log(expit(np.sign(v) * (a + b * v))) for v in x),
-        *[axis(stats.cauchy(0, 2.5), 0, 1)] * 2,
+        lambda a, b: sum(np.log(expit(np.sign(v) * (a + b * v))) for v in x), *[axis(stats.cauchy(0, 2.5), 0, 1)] * 2
     )
 
 
@@ -292,10 +292,7 @@ def hard_edge():
 def ordered_means():
     y = np.array([0.8, 0.2])
     pm.Normal(
-        "y",
-        pm.Normal("mu", shape=2, transform=pm.distributions.transforms.ordered, initval=[-1, 1]),
-        0.3,
-        observed=y,
+        "y", pm.Normal("mu", shape=2, transform=pm.distributions.transforms.ordered, initval=[-1, 1]), 0.3, observed=y
     )
     free = gaussian(y, np.eye(2), 0.3)
     return lambda lam: (
@@ -322,8 +319,7 @@ def aliased_frequency():
     y = np.sin(1.1 * t) + rng().normal(0, 0.5, 12)
     pm.Normal("y", pt.sin(pm.Normal("w", 4, 4) * t), 0.5, observed=y)
     return quadrature(
-        lambda w: norm(y[:, None], np.sin(w * t[:, None]), 0.5).sum(axis=0),
-        axis(stats.norm(4, 4), 4, 8, 200_000),
+        lambda w: norm(y[:, None], np.sin(w * t[:, None]), 0.5).sum(axis=0), axis(stats.norm(4, 4), 4, 8, 200_000)
     )
 
 

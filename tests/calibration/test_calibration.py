@@ -42,10 +42,12 @@ def test_errors_and_verdicts():
     covered = (trusted["error"].abs() <= 2 * trusted["mcse"]).mean()
     wrong = trusted[trusted["error"].abs() > np.maximum(5 * trusted["mcse"], 0.1)]
     print(
-        f"{len(models)} models, {len(table)} fits: {covered:.1%} within two errors, {table['reliable'].mean():.1%} of fits reliable,"
+        f"{len(models)} models, {len(table)} fits: {covered:.1%} within two errors, "
+        f"{table['reliable'].mean():.1%} of fits reliable,"
     )
     print(
-        f"{models.mean():.1%} of models always reliable, largest reliable error {trusted['error'].abs().max():.3f}, {len(wrong)} wrong"
+        f"{models.mean():.1%} of models always reliable, largest reliable error "
+        f"{trusted['error'].abs().max():.3f}, {len(wrong)} wrong"
     )
     print(table[~table["reliable"]].groupby(["model", "lam"])["reason"].first().to_string())
     assert len(models) >= 40
@@ -63,11 +65,9 @@ def test_simulation_based_calibration(lam):
     with pm.Model() as model:
         tau = pm.HalfNormal("tau")
         pm.Normal("y", pm.Normal("theta", pm.Normal("mu"), tau, shape=6), observed=np.zeros(6))
-    swapper, rng, ranks = (
-        Swapper(ic.compile(model, quiet=True), {"y": np.zeros(6)}),
-        np.random.default_rng(SEED),
-        [],
-    )
+    swapper = Swapper(ic.compile(model, quiet=True), {"y": np.zeros(6)})
+    rng = np.random.default_rng(SEED)
+    ranks = []
     for _ in range(300):
         mu, tau = rng.normal(), abs(rng.normal())
         theta = rng.normal(mu, tau, 6)

@@ -65,14 +65,18 @@ class DensityModel(Model):
             )
         taken = ["resolution"] * bool(self.resolution is None and data.resolution)
         if np.isfinite([low, high]).all():
-            location, scale = (
-                (low + high) / 2 if location is None else location,
-                (high - low) / 4 if scale is None else scale,
-            )
+            location = (low + high) / 2 if location is None else location
+            scale = (high - low) / 4 if scale is None else scale
         elif location is None or scale is None:
             taken += [name for name, value in (("location", location), ("scale", scale)) if value is None]
             found = data.location_and_scale()
             location, scale = found[0] if location is None else location, scale or found[1]
+        reach = np.abs(np.r_[data.values[[0, -1]] / 2 - location / 2, data.resolution]).max()
+        if reach > 1e280 * min(scale, 1e27) or min(scale, data.resolution or 1) < 1e-306:
+            raise ValueError(
+                "The data lie more than 1e280 spreads from their centre, or their spread or resolution is at the "
+                "limits of float64. Rescale them or take logarithms."
+            )
         return Grid.of(data, (low, high), location, scale), Coordinate(LINEAR, location, scale), taken
 
     def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> Problem:
@@ -102,7 +106,7 @@ class DensityModel(Model):
 
     def members(self, fit: Groups) -> Boxes:
         return Boxes(Pieces.read(fit["drawn_pieces"]), int(fit["drawn_pieces"].attrs["draws"]))[
-            result.stacked(fit, "posterior", "draw_index")
+            result.stacked(fit, "sample_stats", "draw_index")
         ]
 
     def predictive(self, fit: Groups, **which: Any) -> Boxes:
@@ -122,7 +126,7 @@ class DensityProblem(Problem):
     """Subclasses give `estimate`."""
 
     model: DensityModel
-    derived, exact_predictive = frozenset({"draw_index"}), True
+    exact_predictive = True
 
     def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
         """The fit, with the groups that `packed` makes."""
@@ -141,7 +145,8 @@ class DensityProblem(Problem):
         average = Pieces.joined(mean)
         log_w = (log_lik + complexity.objective.value) / complexity.lam
         return {
-            "posterior": result.draws_group({**posterior, "draw_index": np.arange(run.size)}, run.chains),
+            "posterior": result.draws_group(posterior, run.chains),
+            "sample_stats": result.draws_group({"draw_index": np.arange(run.size)}, run.chains),
             "information": result.information(log_lik, log_w, run.chains),
             "mean_pieces": replace(average, mass=average.mass / average.mass.sum()).group(),
             "drawn_pieces": Pieces.joined(drawn).group().assign_attrs(draws=run.size),
@@ -184,14 +189,12 @@ class LineProblem(DensityProblem):
         weights: np.ndarray | None,
         described: DataRecord,
     ) -> None:
-        self.model, self.grid, self.line, self.x, self.weights, self.record = (
-            model,
-            grid,
-            line,
-            x,
-            weights,
-            described,
-        )
+        self.model = model
+        self.grid = grid
+        self.line = line
+        self.x = x
+        self.weights = weights
+        self.record = described
 
     def weighted(self, weights: np.ndarray) -> "LineProblem":
         """On the same grid, so that the prior stays as it is."""

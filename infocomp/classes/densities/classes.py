@@ -70,13 +70,11 @@ class Histograms(DensityModel):
         self.bins: Any = (
             checks.choice(bins, "bins", ["irregular", "equal"])
             if isinstance(bins, str)
-            else np.unique([checks.count(k, "bins", most=MAX_BINS) for k in np.ravel(np.array(bins, dtype=object))])
+            else np.unique([checks.count(k, "bins", most=MAX_BINS) for k in checks.several(bins, "bins")])
         )
         self.irregular = isinstance(bins, str) and bins == "irregular"
-        self.coder, self.code = (
-            Coder(parameters, m, concentration),
-            checks.choice(code, "code", priors.INTEGER_CODES),
-        )
+        self.coder = Coder(parameters, m, concentration)
+        self.code = checks.choice(code, "code", priors.INTEGER_CODES)
         self.prior = replace(search.HISTOGRAM, concentration=self.coder.concentration)
         if self.irregular and parameters != "dirichlet":
             raise ValueError(
@@ -141,7 +139,8 @@ class IrregularProblem(LineProblem):
 
     def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
         options, found = self._search(1 / lam, estimator == "mdl")
-        fits, coordinates = list(found.values()), [(option,) for option in [*options, self.grid.unit]]
+        fits = list(found.values())
+        coordinates = [(option,) for option in [*options, self.grid.unit]]
         mean_log_lik = np.array([fit.mean_log_lik() for fit in fits])
         kl = mean_log_lik / lam - [fit.log_z for fit in fits]
         log_weights, complexity = two_stage.RULES[estimator](

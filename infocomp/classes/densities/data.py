@@ -99,7 +99,8 @@ class Sorted:
             return x[:, None]
         right = self.snapped(x + self.resolution / 2)
         right = np.where(right - x > self.resolution, right - self.resolution, right)
-        left, right = np.maximum(right - self.resolution, support[0]), np.minimum(right, support[1])
+        left = np.maximum(right - self.resolution, support[0])
+        right = np.minimum(right, support[1])
         return (left + right)[:, None] / 2 + (right - left)[:, None] * CELL_NODES
 
     def spread_out(self, support: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
@@ -118,10 +119,6 @@ class Sorted:
             x = self._runs[0]
         low, middle, high = x[[(x.size - 1) // 4, (x.size - 1) // 2, x.size - 1 - (x.size - 1) // 4]]
         scale = max(high / 1.35 - low / 1.35, self.resolution) or x[-1] - x[0] or abs(middle) or 1.0
-        if max(x[-1] / 2 - middle / 2, middle / 2 - x[0] / 2) > 1e280 * min(scale, 1e27) or scale < 1e-306:
-            raise ValueError(
-                "The data's extremes lie more than 1e280 spreads from its centre, or at the limits of float64. Rescale it or take logarithms."
-            )
         return float(middle), float(scale)
 
     def atoms(self) -> tuple[np.ndarray, np.ndarray]:

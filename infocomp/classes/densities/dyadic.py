@@ -53,11 +53,7 @@ class _Boxes:
 
 class DyadicProblem(DensityProblem):
     def __init__(
-        self,
-        model: DensityModel,
-        x: np.ndarray,
-        weights: np.ndarray | None,
-        like: "DyadicProblem | None" = None,
+        self, model: DensityModel, x: np.ndarray, weights: np.ndarray | None, like: "DyadicProblem | None" = None
     ) -> None:
         self.model, self.x, self.weights, d = model, x, weights, x.shape[1]
         found = (
@@ -91,11 +87,7 @@ class DyadicProblem(DensityProblem):
         )
         taken = taken_from_data([name for _, _, names in found for name in names])
         self.record = record(
-            x,
-            weights,
-            "density",
-            resolution=max(grid.data.resolution for grid, _, _ in found),
-            prior_uses_data=taken,
+            x, weights, "density", resolution=max(grid.data.resolution for grid, _, _ in found), prior_uses_data=taken
         )
         self.log_slope = self.point_weights @ sum(
             axis.log_slope(column) for axis, column in zip(self.axes, self.points.T, strict=True)
@@ -117,10 +109,7 @@ class DyadicProblem(DensityProblem):
     def _moments(self, beta: float) -> dict[Level, np.ndarray]:
         """Per box: the tempered count, then each axis's sums of u and u²."""
         weights, d = beta * self.point_weights, len(self.axes)
-        columns = [
-            weights,
-            *(weights * self.u[axis] ** (p + 1) for axis in range(d) for p in range(self.sd.size)),
-        ]
+        columns = [weights, *(weights * self.u[axis] ** (p + 1) for axis in range(d) for p in range(self.sd.size))]
         digits, found = (self.u * 2**self.depth).astype(np.int64), {}
         for level in reversed(self._levels()):
             if sum(level) == self.depth:
@@ -138,10 +127,8 @@ class DyadicProblem(DensityProblem):
         """Boxes × axes × degrees."""
         n, sums = moments[..., 0], np.empty((*moments.shape[:-1], len(level), self.sd.size))
         for axis, bits in enumerate(level if self.sd.size else ()):
-            stretch, shift = (
-                2.0 ** (bits + 1),
-                (2.0 * np.arange(2**bits) + 1).reshape(-1, *[1] * (len(level) - axis - 1)),
-            )
+            stretch = 2.0 ** (bits + 1)
+            shift = (2.0 * np.arange(2**bits) + 1).reshape(-1, *[1] * (len(level) - axis - 1))
             raw = moments[..., 1 + axis * self.sd.size :]
             sums[..., axis, 0] = stretch * raw[..., 0] - shift * n
             if self.sd.size > 1:
@@ -151,20 +138,19 @@ class DyadicProblem(DensityProblem):
         return sums
 
     def _solve(self, beta: float, maximise: bool) -> dict[Level, _Boxes]:
-        d, a, solved = len(self.axes), self.model.prior.concentration, {}
+        d, a = len(self.axes), self.model.prior.concentration
+        solved: dict[Level, _Boxes] = {}
         log_degree = normalised(self.model.prior.log_degree[: self.sd.size + 1])
         for level, moments in self._moments(beta).items():
-            n, sums, leaf, degree = (
-                moments[..., 0],
-                self._legendre_sums(level, moments),
-                0.0,
-                np.ones((*moments.shape[:-1], 0, 1)),
-            )
+            n = moments[..., 0]
+            sums = self._legendre_sums(level, moments)
+            leaf = np.zeros(n.shape)
+            degree = np.ones((*moments.shape[:-1], 0, 1))
             if self.sd.size:
                 scores = shapes.all_integrals(sums.reshape(-1, self.sd.size), np.repeat(n.ravel(), d), self.sd)
                 each, degree = _pick(scores.reshape(*n.shape, d, -1) + log_degree, maximise)
                 leaf = each.sum(axis=-1)
-            options = [leaf + np.full(n.shape, np.log(STOP) if sum(level) < self.depth else 0.0)]
+            options = [leaf + (np.log(STOP) if sum(level) < self.depth else 0.0)]
             for axis in range(d if sum(level) < self.depth else 0):
                 finer: _Boxes = solved[_finer(level, axis)]
                 left, right = _halves(finer.n, axis)
@@ -178,23 +164,14 @@ class DyadicProblem(DensityProblem):
     ) -> Pieces:
         width = 0.5 ** np.array(level)
         return Pieces(
-            [self.axes],
-            np.zeros(len(index), dtype=int),
-            index * width,
-            (index + 1) * width,
-            theta,
-            mass,
-            owner,
+            [self.axes], np.zeros(len(index), dtype=int), index * width, (index + 1) * width, theta, mass, owner
         )
 
     def _shapes(self, boxes: _Boxes, index: np.ndarray, degree: np.ndarray) -> tuple[np.ndarray, ...]:
         """`shapes.posteriors` for some boxes, with a degree for each of their axes."""
         at, d = tuple(index.T), len(self.axes)
         found = shapes.posteriors(
-            boxes.sums[at].reshape(len(index) * d, self.sd.size),
-            np.repeat(boxes.n[at], d),
-            self.sd,
-            degree.ravel(),
+            boxes.sums[at].reshape(len(index) * d, self.sd.size), np.repeat(boxes.n[at], d), self.sd, degree.ravel()
         )
         return tuple(values.reshape(len(index), d, *values.shape[1:]) for values in found)
 
@@ -210,9 +187,7 @@ class DyadicProblem(DensityProblem):
             for axis in range(boxes.choice.shape[-1] - 1):
                 split = here * boxes.choice[..., axis + 1, None]
                 for n, half in zip(
-                    _halves(solved[_finer(level, axis)].n, axis),
-                    _halves(flow[_finer(level, axis)], axis),
-                    strict=True,
+                    _halves(solved[_finer(level, axis)].n, axis), _halves(flow[_finer(level, axis)], axis), strict=True
                 ):
                     log_lik += (split[..., 0] * n * (digamma(a + n) - digamma(2 * a + boxes.n) + np.log(2))).sum()
                     half += split * np.stack([np.ones_like(n), (a + n) / (2 * a + boxes.n)], axis=-1)
@@ -235,10 +210,8 @@ class DyadicProblem(DensityProblem):
             return (probabilities.cumsum(axis=-1)[..., :-1] < rng.random((*probabilities.shape[:-1], 1))).sum(axis=-1)
 
         for level in (level for level in self._levels() if level in waiting):
-            boxes, (owner, index, mass) = (
-                solved[level],
-                map(np.concatenate, zip(*waiting.pop(level), strict=True)),
-            )
+            boxes = solved[level]
+            (owner, index, mass) = map(np.concatenate, zip(*waiting.pop(level), strict=True))
             choice = picked(boxes.choice[tuple(index.T)])
             for axis in np.unique(choice[choice > 0]) - 1:
                 rows, step = choice == axis + 1, np.eye(d, dtype=int)[axis]

@@ -56,7 +56,8 @@ class EqualProblem(LineProblem):
             [(row.mean_log_lik[0] + offset, row.kl[0]) for row, offset in zip(rows, offsets, strict=True)]
         ).T
         log_weights, complexity = two_stage.RULES[estimator](lam, self.log_prior_of_bins, mean_log_lik, kl)
-        run, coordinates = self.model.coder.run(estimator, run), [(line,), (grid.unit,)]
+        run = self.model.coder.run(estimator, run)
+        coordinates: list[Any] = [(line,), (grid.unit,)]
 
         def pieces(k: int, masses: np.ndarray, owners: np.ndarray, share: float = 1.0) -> list[Pieces]:
             t, size = line.forward(self.edges[k])[:, None], masses.size
@@ -75,20 +76,17 @@ class EqualProblem(LineProblem):
                 bins,
                 *(
                     tail_pieces(
-                        grid,
-                        coordinates,
-                        side,
-                        self.edges[k][-side] * ones,
-                        share * self.tail * ones,
-                        owners,
-                        0,
+                        grid, coordinates, side, self.edges[k][-side] * ones, share * self.tail * ones, owners, 0
                     )
-                    for side in np.flatnonzero(self.open)
+                    for side in np.flatnonzero(self.open).tolist()
                 ),
             ]
 
-        which, log_lik, mean, drawn = choose(log_weights, run.size, run.rng), np.zeros(run.size), [], []
-        for k in np.flatnonzero(log_weights > -30):
+        which = choose(log_weights, run.size, run.rng)
+        log_lik = np.zeros(run.size)
+        mean = []
+        drawn = []
+        for k in np.flatnonzero(log_weights > -30).tolist():
             mean += pieces(k, rows[k].mean(), np.zeros(1, dtype=int), np.exp(log_weights[k]))
         for k in np.unique(which):
             owners = np.flatnonzero(which == k)

@@ -13,7 +13,7 @@ from infocomp.laws.boxes import LINEAR, UNIT, Coordinate
 
 BITS = 50
 # Fractions with up to this many binary digits are equally likely, and together have this share of the prior.
-COARSE_BITS, COARSE_SHARE = 7, 0.6
+COARSE_BITS, COARSE_SHARE = 6, 0.6
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,8 @@ class Grid:
         )
         if step := self.data.resolution:
             # Every border between rounding cells also gets the prior mass of the stretch that rounds to it.
-            weight = (
-                weight
-                + self.unit.forward(np.minimum(x + step / 2, self.support[1]))
-                - self.unit.forward(np.maximum(x - step / 2, self.support[0]))
-            ) / 2
+            ends = self.unit.forward(np.clip([x - step / 2, x + step / 2], *self.support))
+            weight = (weight + (ends[1] - ends[0])) / 2
         weight[(x == self.support[0]) | (x == self.support[1])] = 1.0
         order = np.lexsort((-weight, x))
         with np.errstate(over="ignore", invalid="ignore"):
@@ -92,7 +89,9 @@ class Grid:
             x = self.position(u).reshape(-1, 3)
             found.append(u[1::3])
             below = self.data.below(x, self.support[1])
-            low, high, counts = x[:, :2].ravel(), x[:, 1:].ravel(), (below[:, 1:] - below[:, :2]).ravel()
+            low = x[:, :2].ravel()
+            high = x[:, 1:].ravel()
+            counts = (below[:, 1:] - below[:, :2]).ravel()
             with np.errstate(over="ignore", invalid="ignore"):
                 width = high - low
                 edge = ((low[:, None] <= ends) & (ends < high[:, None]) & (width[:, None] > slack)).any(axis=1)

@@ -23,7 +23,7 @@ class PiecePrior:
     """`sd` has one entry per degree above 0, and `log_degree` one per degree from 0."""
 
     concentration: float
-    tail: float = 0.05
+    tail: float = 0.02
     sd: np.ndarray = field(default_factory=lambda: np.empty(0))
     log_degree: np.ndarray = field(default_factory=lambda: np.zeros(1))
 
@@ -42,14 +42,12 @@ class Partitions:
     """Sum-product for Gibbs; max-product over cuts and degrees for MDL, which is Gibbs in masses and shapes."""
 
     def __init__(self, grid: Grid, cuts: Cuts, placed: Placed, prior: PiecePrior, beta: float, maximise: bool) -> None:
-        self.grid, self.cuts, self.placed, self.prior, self.beta, self.maximise = (
-            grid,
-            cuts,
-            placed,
-            prior,
-            beta,
-            maximise,
-        )
+        self.grid = grid
+        self.cuts = cuts
+        self.placed = placed
+        self.prior = prior
+        self.beta = beta
+        self.maximise = maximise
         self.edges = edges = placed.coordinate.forward(cuts.x)
         self.open, m = np.isinf(grid.support), edges.size
         self.n = beta * grid.data.total
@@ -93,9 +91,9 @@ class Partitions:
             outer, value = np.zeros((2, self.edges.size)), factor[self.best.size - 1]
             outer[[0, 1], self.best[[0, -1]]] = value
             return self.best[:-1], self.best[1:], np.full(self.best.size - 1, value), outer
-        pieces, *outer = self.posterior.expected(factor[: len(self.posterior.counts)])
+        pieces, *ends = self.posterior.expected(factor[: len(self.posterior.counts)])
         j, i = np.nonzero(pieces > 1e-14 * factor[1])
-        return i, j, pieces[j, i], np.array(outer)
+        return i, j, pieces[j, i], np.array(ends)
 
     @cached_property
     def _likely(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -135,17 +133,11 @@ class Partitions:
         flat = probability @ (
             n * (digamma(self.prior.concentration + n) - total - np.log(self.edges[j] - self.edges[i]))
         )
-        _, _, weight, _, shaped = self._shaped(i, j, probability, 1e-11)
+        _, _, weight, _, shaped = self._shaped(i, j, probability, 1e-8)
         return (flat + weight @ shaped) / self.beta + self.placed.log_slope
 
     def _pieces(
-        self,
-        coordinates: list,
-        i: np.ndarray,
-        j: np.ndarray,
-        theta: np.ndarray,
-        mass: np.ndarray,
-        owner: np.ndarray,
+        self, coordinates: list, i: np.ndarray, j: np.ndarray, theta: np.ndarray, mass: np.ndarray, owner: np.ndarray
     ) -> Pieces:
         index = np.full(i.size, coordinates.index((self.placed.coordinate,)))
         return Pieces(coordinates, index, self.edges[i, None], self.edges[j, None], theta[:, None], mass, owner)
@@ -162,15 +154,10 @@ class Partitions:
         i, j, weight, theta, _ = self._shaped(i, j, weight, 1e-6 * unit[1] / share)
         parts = [
             self._pieces(
-                coordinates,
-                i,
-                j,
-                theta,
-                share * weight * (self.prior.concentration + self._count(i, j)),
-                0 * i,
+                coordinates, i, j, theta, share * weight * (self.prior.concentration + self._count(i, j)), 0 * i
             )
         ]
-        for side in np.flatnonzero(self.open):
+        for side in np.flatnonzero(self.open).tolist():
             cut = np.flatnonzero(outer[side] > 1e-9 * unit[1])
             parts.append(self._tails(coordinates, side, cut, share * outer[side, cut] * self.prior.tail, 0 * cut))
         return parts
@@ -185,7 +172,9 @@ class Partitions:
         else:
             counts, pairs = self.posterior.sample(owners.size, rng)
             i, j = pairs.T
-        draw, n, theta = np.repeat(np.arange(owners.size), counts), self._count(i, j), np.empty((i.size, 0))
+        draw = np.repeat(np.arange(owners.size), counts)
+        n = self._count(i, j)
+        theta = np.empty((i.size, 0))
         log_lik = np.zeros(i.size)
         if self.prior.sd.size:
             degree = (self._degree_weights(i, j).cumsum(axis=1)[:, :-1] < rng.random((i.size, 1))).sum(axis=1)
@@ -206,19 +195,13 @@ class Partitions:
         parts = [self._pieces(coordinates, i, j, theta, masses, owners[draw])]
         parts += [
             self._tails(coordinates, side, (i[last - counts + 1], j[last])[side], tails[side] / totals, owners)
-            for side in np.flatnonzero(self.open)
+            for side in np.flatnonzero(self.open).tolist()
         ]
         return parts, counts, np.bincount(draw, log_lik) / self.beta + self.placed.log_slope
 
 
 def tail_pieces(
-    grid: Grid,
-    coordinates: list,
-    side: int,
-    edge: np.ndarray,
-    mass: np.ndarray,
-    owner: np.ndarray,
-    degrees: int,
+    grid: Grid, coordinates: list, side: int, edge: np.ndarray, mass: np.ndarray, owner: np.ndarray, degrees: int
 ) -> Pieces:
     """Flat pieces on the grid's own scale, from `edge` out to infinity on the left (0) or the right (1)."""
     inner = grid.unit.forward(edge)[:, None]

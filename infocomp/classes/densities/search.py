@@ -54,12 +54,7 @@ def histogram(grid: Grid, line: Coordinate, prior: PiecePrior, beta: float, maxi
     if maximise:
         return fit
     return Partitions(
-        grid,
-        grid.cuts(np.r_[coarse, fit.cuts.u, grid.around(fit.cuts, fit.best, 2)]),
-        placed,
-        prior,
-        beta,
-        False,
+        grid, grid.cuts(np.r_[coarse, fit.cuts.u, grid.around(fit.cuts, fit.best, 2)]), placed, prior, beta, False
     )
 
 
@@ -131,7 +126,8 @@ def polynomials(
             if not finer.size:
                 break
             kept = fit.cuts.u[np.convolve(likely, [1, 1, 1], "full")[1:-1] > 1e-4]
-            previous, fit = fit, _fit(grid, np.r_[kept, finer], fit.placed, prior, beta, maximise) or fit
+            previous = fit
+            fit = _fit(grid, np.r_[kept, finer], fit.placed, prior, beta, maximise) or fit
             if fit.log_z < previous.log_z + 1:
                 break
         fits[c] = fit

@@ -85,7 +85,8 @@ class SequenceClass(Model):
 
         if "transition" not in fit["posterior"]:
             raise Unsupported(
-                f"The draws' transition tables have more than {TABLE_LIMIT:,} numbers and were not stored. Use fewer draws."
+                f"The draws' transition tables have more than {TABLE_LIMIT:,} numbers and were not "
+                "stored. Use fewer draws."
             )
         table = result.stacked(fit, "posterior", "transition")
         return MarkovSource.batch(
@@ -102,8 +103,7 @@ def _reduce(
 ) -> tuple[np.ndarray, np.ndarray]:
     lead = min(position, packing.depth)
     return contexts.distinct(
-        contexts.grams(encode(values, alphabet).codes, np.array([0, values.size]), max(lead, skip), packing),
-        None,
+        contexts.grams(encode(values, alphabet).codes, np.array([0, values.size]), max(lead, skip), packing), None
     )
 
 
@@ -117,7 +117,8 @@ class SequenceProblem(Problem):
 
     def __init__(self, model: SequenceClass, coded: Coded, weights: Any) -> None:
         self.model, self.coded, self.x, self.k = model, coded, coded.codes, len(coded.alphabet)
-        self.packing, self.lengths = contexts.Packing.of(self.k, model.depth), np.diff(coded.bounds)
+        self.packing = contexts.Packing.of(self.k, model.depth)
+        self.lengths = np.diff(coded.bounds)
         checks.count(
             int(coded.codes.size * (self.packing.word[-1] + 1)),
             "The length times the words that a context takes",
@@ -207,7 +208,8 @@ class SequenceProblem(Problem):
         run: Run,
     ) -> dict[str, xr.Dataset]:
         """The groups that every sequence fit has."""
-        dims, coords = {"transition": ["context", "symbol"]}, {"symbol": self.coded.alphabet.labels}
+        dims = {"transition": ["context", "symbol"]}
+        coords = {"symbol": self.coded.alphabet.labels}
         groups = {
             "posterior": result.draws_group(draws, run.chains, dims, coords),
             "information": result.information(
@@ -224,7 +226,8 @@ class SequenceProblem(Problem):
         return log(self.model.predictive(fit).probabilities(self.x, at, history, self.x[at], self.k))
 
     def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
-        source, (at, history) = self.model.members(fit), (values[rows] for values in self.scored)
+        source = self.model.members(fit)
+        (at, history) = (values[rows] for values in self.scored)
         context = np.zeros(at.size, dtype=np.int64)
         for lag in range(1, source.depth + 1):
             context = context * self.k + self.x[np.maximum(at - lag, 0)]

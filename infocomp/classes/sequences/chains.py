@@ -24,10 +24,8 @@ class ChainProblem(SequenceProblem):
 
     def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
         model, trie, k = self.model, self.trie, self.k
-        rows, run = (
-            model.coder.fit(trie.counts, lam, estimator, self.sample_size),
-            model.coder.run(estimator, run),
-        )
+        rows = model.coder.fit(trie.counts, lam, estimator, self.sample_size)
+        run = model.coder.run(estimator, run)
         seen, mean_log_lik, kl = (
             np.bincount(trie.depth, v, model.depth + 1)[model.orders] for v in (None, rows.mean_log_lik, rows.kl)
         )
@@ -82,10 +80,18 @@ class MarkovChains(SequenceClass):
     problem = ChainProblem
 
     def __init__(
-        self, max_order: int = 4, *, min_order: int = 0, parameters: str = "dirichlet", m: int | None = None,
-        concentration: float = 1.0, initial: str = "uniform", alphabet: Any = None, several: bool = False,
+        self,
+        max_order: int = 4,
+        *,
+        min_order: int = 0,
+        parameters: str = "dirichlet",
+        m: int | None = None,
+        concentration: float = 1.0,
+        initial: str = "uniform",
+        alphabet: Any = None,
+        several: bool = False,
         code: str = "harmonic",
-    ) -> None:  # fmt: skip
+    ) -> None:
         super().__init__(max_order, "max_order", initial, alphabet, several)
         self.orders = np.arange(checks.count(min_order, "min_order", least=0, most=max_order), max_order + 1)
         self.log_prior = -priors.integer_code_length(np.arange(self.orders.size) + 1, code) * (self.orders.size > 1)

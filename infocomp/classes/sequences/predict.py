@@ -18,16 +18,24 @@ from infocomp.numerics.logspace import log
 
 @numba.njit(cache=True, nogil=True)
 def _simulate(
-    codes: np.ndarray, start: int, k: int, children: np.ndarray, stop: np.ndarray, bounds: np.ndarray, symbol: np.ndarray,
-    excess: np.ndarray, uniform: np.ndarray,
-) -> None:  # fmt: skip
+    codes: np.ndarray,
+    start: int,
+    k: int,
+    children: np.ndarray,
+    stop: np.ndarray,
+    bounds: np.ndarray,
+    symbol: np.ndarray,
+    excess: np.ndarray,
+    uniform: np.ndarray,
+) -> None:
     for i in range(start, codes.size):
         # One uniform number chooses the context, rescaled at each step; another chooses the symbol.
         node, lag, u = 0, 1, uniform[i - start, 0]
         while node >= 0 and u >= stop[node] and lag <= i:
             u, key = (u - stop[node]) / (1 - stop[node]), node * k + codes[i - lag]
             place = np.searchsorted(children, key)
-            node, lag = place if place < children.size and children[place] == key else -1, lag + 1
+            node = place if place < children.size and children[place] == key else -1
+            lag = lag + 1
         codes[i], u = int(uniform[i - start, 2] * k), uniform[i - start, 1]
         for entry in range(bounds[node], bounds[node + 1] if node >= 0 else -1):
             u -= excess[entry]
@@ -57,23 +65,12 @@ class SequenceModel:
     @classmethod
     def of(cls, alphabet: Alphabet, trie: Trie, rows: Rows, stop: np.ndarray) -> "SequenceModel":
         return cls(
-            alphabet,
-            trie.parent,
-            trie.edge,
-            stop,
-            trie.counts.bounds,
-            trie.counts.symbol,
-            rows.seen,
-            rows.unseen,
+            alphabet, trie.parent, trie.edge, stop, trie.counts.bounds, trie.counts.symbol, rows.seen, rows.unseen
         )
 
     def group(self) -> xr.Dataset:
         """The `contexts` group."""
-        dims = {
-            "node:": ("parent", "edge", "stop", "unseen"),
-            "bound:": ("bounds",),
-            "entry:": ("symbol", "seen"),
-        }
+        dims = {"node:": ("parent", "edge", "stop", "unseen"), "bound:": ("bounds",), "entry:": ("symbol", "seen")}
         variables = {name: (dim, getattr(self, name)) for dim, names in dims.items() for name in names}
         return xr.Dataset({**variables, "alphabet": ("code:", self.alphabet.labels)})
 
@@ -90,12 +87,10 @@ class SequenceModel:
         self, codes: np.ndarray, at: np.ndarray, history: np.ndarray, k: int
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Level by level: which of the positions `at` are still in the tree, their nodes, and each node's weight."""
-        children, live, node, reach = (
-            self._keys(k)[0],
-            np.arange(at.size),
-            np.zeros(at.size, dtype=np.int64),
-            np.ones(at.size),
-        )
+        children = self._keys(k)[0]
+        live = np.arange(at.size)
+        node = np.zeros(at.size, dtype=np.int64)
+        reach = np.ones(at.size)
         lag = 1
         while live.size:
             # Where the history runs out, the longest context that it has must serve.
@@ -154,10 +149,8 @@ class SequenceModel:
         start, k = encode(context, self.alphabet, extend=True).codes, len(self.alphabet)
         if (start >= k).any():
             raise ValueError("context holds a symbol outside the alphabet.")
-        codes, (children, entries) = (
-            np.r_[start, np.zeros(checks.count(size, "size", least=0), dtype=np.int64)],
-            self._keys(k),
-        )
+        codes = np.r_[start, np.zeros(checks.count(size, "size", least=0), dtype=np.int64)]
+        (children, entries) = self._keys(k)
         uniform = np.random.default_rng(random_state).random((size, 3))
         _simulate(
             codes,

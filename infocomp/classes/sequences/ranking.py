@@ -42,9 +42,7 @@ def best_trees(
         seen = {int(trie.edge[child]): found.pop(child) for child in range(first[node], first[node + 1])}
         depth = int(trie.depth[node])
         found[node] = options(
-            log_evidence[node],
-            depth,
-            [seen.get(s) or empty(depth + 1) for s in range(prior.k)] if seen else None,
+            log_evidence[node], depth, [seen.get(s) or empty(depth + 1) for s in range(prior.k)] if seen else None
         )
 
     def leaves(shape: Any, context: tuple[int, ...]) -> list[tuple[int, ...]]:

@@ -73,7 +73,11 @@ def scores(codes: np.ndarray, at: np.ndarray, power: np.ndarray, prior: TreePrio
             leaf = np.bincount(node[first], cells)[node] + gammaln(k * a) - gammaln(k * a + n + power) - added
             one = np.unique(nodes[min(depth + 1, prior.depth)], return_index=True)[1]
             split = np.bincount(node[one], below[one])[node] - change
-        leaf, split = (leaf, -np.inf) if depth == prior.depth else (leaf + prior.log_stop, split + prior.log_split)
+        leaf, split = (
+            (leaf, np.full_like(leaf, -np.inf))
+            if depth == prior.depth
+            else (leaf + prior.log_stop, split + prior.log_split)
+        )
         without, below = np.logaddexp(leaf, split), np.logaddexp(leaf + added, split + change)
         if mode == "with":
             stop, count, n = np.exp(leaf + added - below), count + power, n + power

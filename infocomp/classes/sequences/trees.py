@@ -1,4 +1,4 @@
-"""Context trees: Markov chains whose memory depends on the past (Willems and others 1995; Kontoyiannis and others 2022)."""
+"""Context trees: Markov chains whose memory depends on the past (Kontoyiannis and others 2022)."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -79,7 +79,8 @@ class TreeProblem(SequenceProblem):
         trie = Trie.of(grams, wanted)
         reach = np.r_[1.0, np.concatenate(passed)[1 + trie.parent[1:]]]
         stop = np.where(reach * stopping(trie.depth, trie.rank, -1) > NEGLIGIBLE, stopping(trie.depth, trie.rank), 1.0)
-        rows, start = DirichletRows(trie.counts, 1 / lam, prior.concentration), self.uniform_cost(depth)
+        rows = DirichletRows(trie.counts, 1 / lam, prior.concentration)
+        start = self.uniform_cost(depth)
         mean_log_lik = (reach * stop) @ rows.mean_log_lik
         complexity = Complexity.exact(
             lam, start - mean_log_lik, mean_log_lik / lam - total, None if maximise else total - start / lam
@@ -90,18 +91,14 @@ class TreeProblem(SequenceProblem):
         return self._solve(lam, False).complexity
 
     def _structures(self, solved: _Solved, run: Run) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Per level: the split nodes (draw, parent's place in its level, edge), and the leaves with data (draw, node)."""
+        """Per level: the split nodes (draw, parent's place, edge), and the leaves with data (draw, node)."""
         trie, k, rng = solved.trie, self.k, run.rng
-        keys, first = (
-            trie.parent * k + trie.edge,
-            np.searchsorted(trie.parent, np.arange(trie.parent.size + 1)),
-        )
-        draw, node, parent, edge = (
-            np.arange(run.size),
-            np.zeros(run.size, dtype=int),
-            np.full(run.size, -1),
-            np.zeros(run.size, dtype=int),
-        )
+        keys = trie.parent * k + trie.edge
+        first = np.searchsorted(trie.parent, np.arange(trie.parent.size + 1))
+        draw = np.arange(run.size)
+        node = np.zeros(run.size, dtype=int)
+        parent = np.full(run.size, -1)
+        edge = np.zeros(run.size, dtype=int)
         splits, leaves = [], []
         for depth in range(self.model.depth + 1):
             # A node without data is listed only once it is known to split.
@@ -120,9 +117,9 @@ class TreeProblem(SequenceProblem):
                 most=MAX_DRAWN_NODES,
             )
             child, owner = ranges(first[node], lengths)
-            by, symbol = (
-                np.repeat(np.arange(node.size), extra),
-                np.concatenate([np.empty(0, dtype=int), *(rng.choice(k, m, replace=False) for m in extra[extra > 0])]),
+            by = np.repeat(np.arange(node.size), extra)
+            symbol = np.concatenate(
+                [np.empty(0, dtype=int), *(rng.choice(k, m, replace=False) for m in extra[extra > 0])]
             )
             unseen = (node[by] < 0) | (look_up(keys, node[by] * k + symbol) < 0)
             parent, edge = np.r_[owner, by[unseen]], np.r_[trie.edge[child], symbol[unseen]]
@@ -132,11 +129,9 @@ class TreeProblem(SequenceProblem):
     def _tables(self, solved: _Solved, splits: list[np.ndarray], run: Run) -> tuple[np.ndarray, np.ndarray]:
         """Each draw's transition table, and its log-likelihood."""
         k, log_lik = self.k, np.zeros(run.size)
-        table, present, codes = (
-            np.zeros((run.size, 1, k)),
-            np.ones((run.size, 1), dtype=bool),
-            np.zeros(1, dtype=int),
-        )
+        table = np.zeros((run.size, 1, k))
+        present = np.ones((run.size, 1), dtype=bool)
+        codes = np.zeros(1, dtype=int)
         for depth in range(len(splits) + 1):
             split = np.zeros_like(present)
             if depth < len(splits):
@@ -177,7 +172,7 @@ class TreeProblem(SequenceProblem):
         joined = np.concatenate(
             [
                 np.empty((3, 0), dtype=int),
-                *(level + [[0], [offset], [0]] for level, offset in zip(splits, offsets, strict=False)),
+                *(level + np.array([[0], [offset], [0]]) for level, offset in zip(splits, offsets, strict=False)),
             ],
             axis=1,
         )
@@ -236,9 +231,15 @@ class ContextTrees(SequenceClass):
     problem = TreeProblem
 
     def __init__(
-        self, max_depth: int = 10, *, concentration: float | None = None, stop: float | None = None,
-        initial: str = "uniform", alphabet: Any = None, several: bool = False,
-    ) -> None:  # fmt: skip
+        self,
+        max_depth: int = 10,
+        *,
+        concentration: float | None = None,
+        stop: float | None = None,
+        initial: str = "uniform",
+        alphabet: Any = None,
+        several: bool = False,
+    ) -> None:
         super().__init__(max_depth, "max_depth", initial, alphabet, several)
         self.concentration = None if concentration is None else checks.positive(concentration, "concentration")
         self.stop = None if stop is None else checks.fraction(stop, "stop")
@@ -247,11 +248,7 @@ class ContextTrees(SequenceClass):
         """The prior for k symbols."""
         split = min(max(0.5 ** min(k - 1, 100), 1 / k**2), 0.5) if self.stop is None else 1 - self.stop
         return stepwise.TreePrior(
-            k,
-            self.depth,
-            self.concentration or min(0.5, 2 / k),
-            float(np.log1p(-split)),
-            float(np.log(split)),
+            k, self.depth, self.concentration or min(0.5, 2 / k), float(np.log1p(-split)), float(np.log(split))
         )
 
     def members(self, fit: Groups) -> Any:
@@ -295,9 +292,10 @@ class ContextTrees(SequenceClass):
         if "trees" not in result.check(fit).children:
             raise checks.Unsupported("This is not a fit of ContextTrees.")
         owner, parent, edge = (fit["trees"][name].values for name in ("owner", "parent", "edge"))
-        symbols, split = fit["contexts"]["alphabet"].values.tolist(), {}
+        symbols = fit["contexts"]["alphabet"].values.tolist()
+        split: dict[Any, tuple[int, ...]] = {}
         for node in np.flatnonzero(
-            owner == checks.count(draw, "draw", least=0, most=np.prod(result.sample_shape(fit)) - 1)
+            owner == checks.count(draw, "draw", least=0, most=int(np.prod(result.sample_shape(fit))) - 1)
         ):
             split[node] = (int(edge[node]), *split[parent[node]]) if parent[node] >= 0 else ()
         leaves = {(symbol, *context) for context in split.values() for symbol in range(len(symbols))} - set(

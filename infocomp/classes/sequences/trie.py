@@ -67,7 +67,8 @@ class Trie:
             if depth == packing.depth or not size or not (grown := np.flatnonzero(wanted(depth, rank, parent))).size:
                 break
             starts = np.r_[np.flatnonzero(grams.shared <= depth), size]
-            low, high = np.searchsorted(starts, first[grown]), np.searchsorted(starts, last[grown])
+            low = np.searchsorted(starts, first[grown])
+            high = np.searchsorted(starts, last[grown])
             rank, owner = ranges(low, high - low)
             edge = packing.field(grams.packed[:, starts[rank]], depth)
             rank, parent, edge = rank[edge < k], grown[owner][edge < k], edge[edge < k]
