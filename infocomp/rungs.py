@@ -36,8 +36,8 @@ class Rungs:
     @classmethod
     def read(cls, group: Any) -> "Rungs":
         """From the `rungs` group."""
-        arrays = (group[name].values for name in ("log_z", "log_z_mcse", "log_likelihood", "control"))
-        ladder = Ladder(1 / group["lam"].values, *arrays, int(group.attrs["chains"]))
+        log_z, error, log_lik, control = (group[n].values for n in ("log_z", "log_z_mcse", "log_likelihood", "control"))
+        ladder = Ladder(1 / group["lam"].values, log_z, error, log_lik, control, int(group.attrs["chains"]))
         return cls(ladder, [str(reason) for reason in group["reason"].values], bool(group.attrs["normalised"]))
 
     def complexity(self, lam: float) -> tuple[Complexity, float]:

@@ -164,9 +164,10 @@ def test_weights_survive_zarr_and_data_passed_again(tmp_path):
         mu = pm.Normal("mu")
         pm.Normal("y", mu, observed=COUNTS[:20] / 3)
         pm.Normal("b", mu, observed=COUNTS[20:30] / 3)
-        assert not (fit := ic.gibbs(data_weights={"y": 0.0}, random_seed=0)).attrs["prior_uses_data"]
+        fit = ic.gibbs(data_weights={"y": 0.0}, random_seed=0)
+    assert not fit.attrs["prior_uses_data"]
     fit.to_zarr(tmp_path / "fit")
-    assert ic.loo(xr.open_datatree(tmp_path / "fit"), model).elpd == pytest.approx(ic.loo(fit).elpd)
+    assert ic.loo(xr.open_datatree(tmp_path / "fit", engine="zarr"), model).elpd == pytest.approx(ic.loo(fit).elpd)
     assert ic.loo(fit).elpd_i.values[10:].tolist() == [0] * 20
     best = ic.mdl(CLASSES["histogram"], COUNTS, data_weights=np.arange(40) % 3)
     assert ic.loo(best, CLASSES["histogram"], data=COUNTS).elpd == ic.loo(best, CLASSES["histogram"]).elpd

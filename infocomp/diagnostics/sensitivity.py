@@ -1,5 +1,6 @@
 """What the data taught each variable, and how far it leans on the prior and on the likelihood."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,9 @@ def psense(
     for name, values in (("log_prior", problem_of(fit, model, data).log_prior(fit)), ("log_likelihood", tempered)):
         groups[name] = result.draws_group({"total": values + untied}, chains)
     groups["posterior"] = groups["posterior"].drop_vars(result.SAMPLE_DIMS)
-    return psense_summary(xr.DataTree.from_dict(groups), **options)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=FutureWarning, module="arviz_stats")
+        return psense_summary(xr.DataTree.from_dict(groups), **options)
 
 
 def _log_density_of_draws(draws: np.ndarray, at: np.ndarray) -> np.ndarray:

@@ -119,15 +119,13 @@ def fitted_law(problem: Any, fit: Groups, n: int) -> Law:
 def _refuse_old_rows(build: Build, given: set[Any]) -> None:
     """Test rows that are as many as the training rows would be scored at the training covariates without an error."""
     lengths = {slot.shape[0] for slot in build.graph.points if slot.shape}
-    inside = set(ancestors(build.terms.tempered, blockers=build.terms.model.free_RVs))
+    model = build.terms.model
+    responses = ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs])
+    inside = set(ancestors(build.terms.tempered, blockers=model.free_RVs)).difference(responses)
     for variable in build.terms.data():
         values = value_of(variable)
         per_row = variable in inside and values.ndim and len(values) in lengths and (values != values[0]).any()
-        if (
-            per_row
-            and variable.name not in given
-            and not any(np.array_equal(values, y) for y in build.labels.observed.values())
-        ):
+        if per_row and variable.name not in given:
             raise ValueError(
                 "test_data has no new values for "
                 f"{repr(variable.name) if variable.name else 'an array of covariates'}, "

@@ -69,11 +69,11 @@ class Grid:
             ends = self.unit.forward(np.clip([x - step / 2, x + step / 2], *self.support))
             weight = (weight + (ends[1] - ends[0])) / 2
         weight[(x == self.support[0]) | (x == self.support[1])] = 1.0
-        order = np.lexsort((-weight, x))
         with np.errstate(over="ignore", invalid="ignore"):
-            # Cuts a few floats apart would make pieces whose width is rounding error.
+            order = np.flatnonzero(np.abs(x / self.unit.scale - self.unit.centre / self.unit.scale) < 1e295)
+            # Cuts a few floats apart would make pieces whose width is rounding error: the likeliest one stays.
             apart = np.diff(x[order], prepend=-np.inf) > 4e-15 * np.maximum(np.abs(x[order]), abs(self.unit.centre))
-            order = order[apart & (np.abs(x[order] / self.unit.scale - self.unit.centre / self.unit.scale) < 1e295)]
+        order = order[np.lexsort((-weight[order], np.cumsum(apart)))][apart]
         return Cuts(u[order], x[order], np.log(weight[order]), self.data.below(x[order], self.support[1]))
 
     def initial(self, cells: int) -> np.ndarray:
