@@ -11,7 +11,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, example, Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from scipy import stats
@@ -319,6 +319,7 @@ def test_junk_gets_a_result_or_an_error_of_our_own(function, arguments, data, ju
     ),
     st.sampled_from(["histogram", "equal", "polynomial"]),
 )
+@example([2, 0.0, 1e-38, 2, 2], "polynomial")
 def test_any_numbers_give_a_density(x, name):
     fit = ic.gibbs(CLASSES[name], x, draws=2)
     density = ic.predictive(fit, CLASSES[name])

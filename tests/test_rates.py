@@ -76,7 +76,8 @@ class Wave(Law):
 
 
 def test_the_histogram_rate_and_its_bins():
-    ns = np.array([10**3, 10**4, 10**5, 10**6])
+    # Up to n = 1,000 two bins, one for each half of the wave, give the shortest code; the rate sets in above that.
+    ns = np.geomspace(10**4, 10**6, 5).astype(int)
     model = ic.Histograms("equal", support=(0, 1), parameters="quantised")
     study = ic.simulate(model, Wave(1), n=ns, lam=2, estimator="mdl", repeats=8, **QUIET).squeeze()
     print("histogram", slope(ns / np.log(ns), study["risk"]), slope(ns / np.log(ns), study["size"]))

@@ -169,7 +169,7 @@ def prior_decay(
 def weak_convergence(
     model: Any, truth: Any, *, n: int, lam: float = 1.0, estimator: str = "gibbs", **options: Any
 ) -> float:
-    """For λ ≥ 1 and any one f with values in [−1, 1]: a bound on E |E_W E_θ f − the sample mean of f|."""
+    """For λ ≥ 1 and any one f with values in [−1, 1]: a bound on E ``|E_W E_θ f − the sample mean of f|``."""
     geometry, r = _covered(model, truth, n, lam, estimator, **options)
     if lam < 1 or hasattr(geometry.truth.law, "divergence"):
         raise Unsupported("Weak convergence needs λ ≥ 1 and independent observations.")

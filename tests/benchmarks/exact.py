@@ -71,8 +71,8 @@ def density_accuracy():
 
     methods, rows = estimators(), {}
     for name, truth in (REFERENCE | FRESH).items():
-        for n in (1000, 10_000):
-            samples = [truth.sample(n, RNG) for _ in range(10)]
+        for n, repeats in ((1000, 10), (10_000, 4)):
+            samples = [truth.sample(n, RNG) for _ in range(repeats)]
             rows[name, n] = {
                 label: 1000 * np.mean([error(truth, method, x) for x in samples]) for label, method in methods.items()
             }

@@ -41,7 +41,7 @@ def histogram(grid: Grid, line: Coordinate, prior: PiecePrior, beta: float, maxi
         gain = (
             beta
             * np.maximum(beside[best], beside[best + 1])
-            * np.r_[np.inf, np.diff(heights) ** 2 / 2, np.inf].clip(max=1e6)
+            * np.r_[np.inf, np.diff(heights) ** 2 / 2, np.inf][: best.size].clip(max=1e6)
         )
         finer = grid.around(cuts, best[gain > 4], 1 if lap == 0 else 2)
         if np.isin(finer, cuts.u).all():
