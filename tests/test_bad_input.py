@@ -11,7 +11,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
-from hypothesis import HealthCheck, example, Phase, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from scipy import stats

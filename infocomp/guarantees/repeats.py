@@ -24,6 +24,18 @@ FIELDS = ("risk", "risk_log_form", "excess", "size")
 _SIZES = ("pieces", "bins", "order", "leaves", "columns")
 
 
+def _gibbs_risk(joint: np.ndarray, top: np.ndarray, risks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of log weights, whose largest is `top`: the mean of the members' risks, and ln Z."""
+    relative = joint - top[:, None]
+    # A member that no repeat gives any weight to speak of is left out, unless its risk is infinite.
+    live = (relative > -100).any(axis=0) | np.isinf(risks).any(axis=1)
+    relative, risks = (relative, risks) if live.all() else (relative[:, live], risks[live])
+    weights = np.exp(np.maximum(relative, -600.0, out=relative, where=relative > -np.inf), out=relative)
+    total = weights.sum(axis=1)
+    summed = weights @ risks if np.isfinite(risks).all() else times(weights[..., None], risks).sum(axis=1)
+    return summed / total[:, None], top + np.log(total)
+
+
 @dataclass
 class Study:
     """A study's settings, and whatever one process keeps from task to task."""
@@ -168,14 +180,7 @@ class Study:
                         if estimator == "mdl":
                             risk, log_z = risks[best], top
                         else:
-                            weights = np.exp(np.maximum(joint - top[:, None], -700.0)) * (joint > -np.inf)
-                            total = weights.sum(axis=1)
-                            risk = (
-                                weights @ risks
-                                if np.isfinite(risks).all()
-                                else times(weights[..., None], risks).sum(axis=1)
-                            ) / total[:, None]
-                            log_z = top + np.log(total)
+                            risk, log_z = _gibbs_risk(joint, top, risks)
                         out[:, i, j, e, :3] = np.where(
                             np.isfinite(top)[:, None], np.c_[risk, (log_q - lam * log_z) / n], np.nan
                         )

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -124,7 +125,7 @@ def start_up():
 def dna_like(n):
     table = np.broadcast_to(RNG.dirichlet([4] * 4, (4, 4)), (4,) * 6).copy()
     table[..., 0, 1, :] = RNG.dirichlet([4] * 4, (4, 4, 4))
-    return ic.MarkovSource(table).rvs(n, RNG)
+    return ic.MarkovSource(table).rvs(n, RNG).astype(np.uint8)
 
 
 def english():
@@ -153,7 +154,9 @@ def sequence_accuracy():
 def sequence_speed():
     import vlmc
 
-    x = dna_like(10**7).astype(np.uint8)
+    # Drawn in another process, so that the peak memory is that of the fits.
+    with ProcessPoolExecutor(1) as pool:
+        x = pool.submit(dna_like, 10**7).result()
     ours = side_by_side(3, trees=lambda _: ic.gibbs(ic.ContextTrees(10), x))["trees"]
     memory, rows = peak_megabytes(), [x.tolist()]
     report(

@@ -42,7 +42,7 @@ def one_fit():
         "regression, n = 200, 10 parameters": lambda: regression(200, 10).model(),
         "regression, n = 500, 50 parameters": lambda: regression(500, 50).model(),
         "hierarchical Poisson, 200 parameters": lambda: hierarchy(198),
-        "logistic, n = 10,000, 20 parameters": lambda: logistic(10_000, 20),
+        "logistic, n = 3,000, 20 parameters": lambda: logistic(3000, 20),
     }.items():
         works = {
             "ic.gibbs": lambda _, make=make: ic.gibbs(make(), **OPTIONS),
@@ -160,7 +160,7 @@ def path():
 
 
 def safebayes():
-    for n in (200, 2000):
+    for n in (200, 800):
         works = {
             "ic.select_lambda": lambda _, n=n: ic.select_lambda(
                 regression(n, 10).model(), lam=2 ** np.arange(-1, 3.5, 0.5), progressbar=False

@@ -23,14 +23,12 @@ def finite_study():
                 risks[i] += weights @ divergences / weights.sum(axis=1)
         return risks / repeats
 
-    ours = timed(
-        lambda: ic.simulate(
-            ic.Candidates(stats.norm(means)), stats.norm(), n=ns, lam=lams, repeats=1000, progressbar=False
-        )
-    )[0]
-    report(
-        "1,000 members, 10 sizes, 5 λ, 1,000 repeats", {"ic.simulate": ours, "NumPy loop": timed(lambda: loop(1000))[0]}
-    )
+    def ours():
+        ic.simulate(ic.Candidates(stats.norm(means)), stats.norm(), n=ns, lam=lams, repeats=1000, progressbar=False)
+
+    peer = {"NumPy loop": timed(lambda: loop(1000))[0]}
+    for call in ("first call, with imports", "repeat"):
+        report(f"1,000 members, 10 sizes, 5 λ, 1,000 repeats, {call}", {"ic.simulate": timed(ours)[0], **peer})
 
 
 def two_workers():
