@@ -152,3 +152,11 @@ def test_rain():
     for order, value in enumerate([-1133.827, -1038.063, -1025.095, -1005.563]):
         fit = ic.mdl(ic.MarkovChains(order, min_order=order, parameters="ml", initial="condition"), rain[3 - order :])
         assert -numbers(fit)["loss"] == pytest.approx(value, abs=1e-3)
+
+
+@pytest.mark.parametrize("model", [ic.Simplex(), ic.Union({"a": ic.Simplex(), "b": ic.Simplex(m=3)})])
+@pytest.mark.parametrize("x", [list("abbaac"), [5, 7, 7, 5, 5, 9]])
+def test_a_fit_from_a_path_is_the_direct_fit(model, x):
+    fit, direct = ic.at(ic.path(model, x, lam=[1, 4]), 3, model), ic.gibbs(model, x, lam=3)
+    assert float(fit["complexity"]["kl"]) == pytest.approx(float(direct["complexity"]["kl"]))
+    assert model.held_out(fit, x) == pytest.approx(model.held_out(direct, x))

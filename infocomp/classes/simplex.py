@@ -68,7 +68,7 @@ class Simplex(Model):
 
     def recall(self, fit: xr.DataTree) -> Problem:
         x, weights = self.stored_data(fit)
-        return SimplexProblem(self, x, Alphabet(fit["mean"]["symbol"].values.tolist()), weights)
+        return SimplexProblem(self, x, Alphabet(fit["constant_data"]["alphabet"].values.tolist()), weights)
 
     def _law(self, masses: np.ndarray, fit: Groups) -> Law:
         """Over the symbols themselves if they are numbers, and otherwise over their codes."""
@@ -102,6 +102,11 @@ class SimplexProblem(Problem):
         self.record = record(
             alphabet.numbers[codes], weights, "mass", prior_uses_data="" if model.alphabet else UNPAID_ALPHABET
         )
+
+    def data_groups(self) -> dict[str, xr.Dataset]:
+        groups = super().data_groups()
+        alphabet = xr.Dataset({"alphabet": ("code", self.alphabet.labels)})
+        return groups and groups | {"constant_data": alphabet}
 
     def weighted(self, weights: np.ndarray) -> "SimplexProblem":
         return SimplexProblem(self.model, self.x, self.alphabet, weights)
