@@ -2,11 +2,22 @@ from .checks import ReliabilityWarning as ReliabilityWarning
 from .checks import SelectionWarning as SelectionWarning
 from .checks import Unsupported as Unsupported
 from .classes.candidates import Candidates as Candidates
+from .classes.countable import Countable as Countable
+from .classes.densities.classes import Histograms as Histograms
+from .classes.densities.classes import PiecewisePolynomials as PiecewisePolynomials
+from .classes.densities.classes import bin_edges as bin_edges
+from .classes.net import Net as Net
 from .classes.priors import integer_code_length as integer_code_length
 from .classes.regression import LinearRegression as LinearRegression
+from .classes.sequences.chains import MarkovChains as MarkovChains
+from .classes.sequences.predict import SequenceModel as SequenceModel
+from .classes.sequences.trees import ContextTrees as ContextTrees
+from .classes.simplex import Simplex as Simplex
+from .classes.union import Union as Union
 from .diagnostics.compare import bayes_factor as bayes_factor
 from .diagnostics.compare import compare as compare
 from .diagnostics.divergences import compute_divergence as compute_divergence
+from .diagnostics.divergences import credible_band as credible_band
 from .diagnostics.divergences import predictive as predictive
 from .diagnostics.divergences import rho_divergence as rho_divergence
 from .diagnostics.loo import loo as loo
@@ -18,29 +29,13 @@ from .estimators import gibbs as gibbs
 from .estimators import loss as loss
 from .estimators import mdl as mdl
 from .estimators import variational as variational
-from .paths import at as at
-from .paths import path as path
-from .protocol import Model as Model
-from .protocol import Problem as Problem
-from .selection.select import select_lambda as select_lambda
-
-__version__: str
-from .classes.countable import Countable as Countable
-from .classes.densities.classes import Histograms as Histograms
-from .classes.densities.classes import PiecewisePolynomials as PiecewisePolynomials
-from .classes.densities.classes import bin_edges as bin_edges
-from .classes.net import Net as Net
-from .classes.sequences.chains import MarkovChains as MarkovChains
-from .classes.sequences.predict import SequenceModel as SequenceModel
-from .classes.sequences.trees import ContextTrees as ContextTrees
-from .classes.simplex import Simplex as Simplex
-from .classes.union import Union as Union
-from .diagnostics.divergences import credible_band as credible_band
 from .guarantees import bounds as bounds
 from .guarantees.certificates import certify as certify
-from .guarantees.certificates import held_out_divergence as held_out_divergence
+from .guarantees.held_out import held_out_divergence as held_out_divergence
 from .guarantees.simulation import simulate as simulate
 from .laws.markov import MarkovSource as MarkovSource
+from .paths import at as at
+from .paths import path as path
 from .plots.along_lambda import plot_complexity as plot_complexity
 from .plots.along_lambda import plot_frontier as plot_frontier
 from .plots.along_lambda import plot_path as plot_path
@@ -52,3 +47,9 @@ from .plots.curves import plot_density as plot_density
 from .plots.curves import plot_divergence as plot_divergence
 from .plots.curves import plot_risk as plot_risk
 from .plots.tree import plot_context_tree as plot_context_tree
+from .protocol import Model as Model
+from .protocol import Problem as Problem
+from .result import load as load
+from .selection.select import select_lambda as select_lambda
+
+__version__: str

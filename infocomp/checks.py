@@ -1,14 +1,19 @@
 """Turn what users pass into clean values, or say what is wrong with it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import combinations
+from math import prod
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 LAM_LIMITS = (1e-12, 1e12)
 MAX_WEIGHT = 1e15
+# The most random values that one call returns.
+MAX_SIZE = 10**9
 
 
 class ReliabilityWarning(UserWarning):
@@ -59,6 +64,14 @@ def count(value: Any, name: str, *, least: int = 1, most: float = np.inf) -> int
     if int(value) > most:
         raise ValueError(f"{name} = {int(value):,} is above the limit of {int(most):,}.")
     return int(value)
+
+
+def shape(value: Any, name: str) -> tuple[int, ...]:
+    """The shape of an array of random values: None, a length or several."""
+    lengths = () if value is None else tuple(value) if isinstance(value, tuple) else several(value, name)
+    lengths = tuple(count(length, name, least=0) for length in lengths)
+    count(prod(lengths), name, least=0, most=MAX_SIZE)
+    return lengths
 
 
 def choice(value: Any, name: str, options: Sequence[str]) -> str:
@@ -136,10 +149,12 @@ def finite(values: Any, name: str) -> np.ndarray:
 def refuse_missing(missing: np.ndarray, name: str, advice: str = "") -> None:
     """Raise an error with the count and first position of the flagged values, if there are any."""
     if missing.any():
-        raise ValueError(
-            f"{name} has {missing.sum()} missing (NaN) or infinite value(s), "
-            f"the first at position {missing.argmax()}.{advice}"
-        )
+        raise missing_error(name, missing.sum(), int(missing.argmax()), advice)
+
+
+def missing_error(name: str, number: int, first: int, advice: str = "") -> ValueError:
+    """The error for values that are missing."""
+    return ValueError(f"{name} has {number} missing (NaN) or infinite value(s), the first at position {first}.{advice}")
 
 
 def kept(missing: np.ndarray, nan_policy: str) -> np.ndarray | slice:
@@ -149,6 +164,24 @@ def kept(missing: np.ndarray, nan_policy: str) -> np.ndarray | slice:
     if missing.all():
         raise ValueError("data is empty" + (" once missing values are omitted." if missing.size else "."))
     return ~missing if missing.any() else slice(None)
+
+
+def same_order(**labelled: Any) -> None:
+    """Rows are matched by position. Two indexes with the same labels in another order say that this is wrong."""
+    indexes = {name: index for name, value in labelled.items() if (index := row_labels(value)) is not None}
+    for (first, one), (second, other) in combinations(indexes.items(), 2):
+        if len(one) == len(other) and not one.equals(other) and one.is_unique and one.isin(other).all():
+            raise ValueError(
+                f"{first} and {second} have the same row labels in different orders. Put them in one order, or pass "
+                "plain arrays to match rows by position."
+            )
+
+
+def row_labels(values: Any) -> pd.Index | None:
+    """The labels along the first axis of a pandas or xarray object."""
+    if isinstance(values, xr.DataArray):
+        return values.indexes.get(values.dims[0]) if values.ndim else None
+    return values.index if isinstance(values, pd.Series | pd.DataFrame) else None
 
 
 def sample(data: Any, data_weights: Any, nan_policy: str) -> tuple[np.ndarray, np.ndarray | None]:

@@ -17,6 +17,7 @@ def prepare(
 ) -> tuple[Problem, Run]:
     """Check a verb's arguments, the cheap ones first."""
     run = Run.of(**options)
+    checks.same_order(data=data, data_weights=data_weights)
     resolved = resolve(model, potentials)
     if options.get("draws") is None:
         run = run.but(draws=resolved.default_draws)
@@ -25,8 +26,7 @@ def prepare(
 
 def finish(estimator: str, estimate: Estimate, problem: Problem) -> xr.DataTree:
     """The fit that a problem's estimate makes."""
-    estimate.attrs |= {"model": problem.model.name, **problem.attrs}
-    return result.build(estimator, estimate, problem.record)
+    return result.build(estimator, problem.signed(estimate), problem.record)
 
 
 def gibbs(

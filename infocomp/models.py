@@ -22,9 +22,11 @@ def resolve(model: Any, potentials: Mapping[str, str] | None = None) -> Model:
         return model
     # Such a model cannot exist before its library is imported, so nothing is imported to check.
     libraries = tuple(sys.modules[name].Model for name in ("pymc", "bambi") if name in sys.modules)
-    if model is None and "pymc" not in sys.modules:
+    if model is None and "pymc" in sys.modules:
+        model = sys.modules["pymc"].Model.get_context(error_if_none=False)
+    if model is None:
         raise TypeError("No model was given, and the call is not inside a `with pm.Model():` block.")
-    if model is not None and not isinstance(model, libraries):
+    if not isinstance(model, libraries):
         raise TypeError(
             "model must be a PyMC or Bambi model, or one of infocomp's classes such as ic.Candidates([...]), "
             f"not {'the class ' + model.__name__ + ' itself' if isinstance(model, type) else type(model).__name__}."
@@ -39,6 +41,8 @@ def model_of(fit: xr.DataTree, model: Any) -> Model:
     resolved = resolve(model, None if isinstance(model, Model) else json.loads(fit.attrs.get("potentials", "null")))
     if resolved.name != fit.attrs["model"]:
         raise ValueError(f"The fit is not of this model: it was made by {fit.attrs['model']}, not {resolved.name}.")
+    if "lam" not in fit["complexity"].dims:
+        result.need(fit, "posterior", "information", *resolved.reads)
     return resolved
 
 

@@ -5,11 +5,10 @@ data the class needs and solves for any λ. A new class implements `given` and `
 method either follows from those or says why it does not apply.
 """
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import xarray as xr
@@ -17,13 +16,17 @@ from tqdm import tqdm
 
 from infocomp import checks, result
 from infocomp.checks import Unsupported
-from infocomp.numerics.logspace import logsumexp
+from infocomp.numerics.indices import blocks
+from infocomp.numerics.logspace import log_mean_exp, logsumexp
+from infocomp.numerics.threads import CORES
 from infocomp.result import Complexity, DataRecord, Estimate, Groups
 
 if TYPE_CHECKING:
     from infocomp.laws.base import Law
 
 MAX_DRAWS = 10_000_000
+# How many pointwise values are held at a time.
+BLOCK = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Run:
     draws: int = 1000
     tune: int = 400
     chains: int = 4
-    cores: int = field(default_factory=lambda: min(4, os.cpu_count() or 1))
+    cores: int = CORES
     rng: np.random.Generator = field(default_factory=np.random.default_rng)
     progressbar: bool = True
     target_accept: float = 0.8
@@ -82,6 +85,8 @@ class Model:
     default_draws = 1000
     # Whether the model has its observations inside it, and whether its posterior must be sampled by MCMC.
     holds_data = sampled = False
+    # The groups of a fit that this class reads, besides its draws.
+    reads: tuple[str, ...] = ()
     # The n that a prior may depend on, where it is not the number of rows, as for the expected sample of a truth.
     sample_size: int | None = None
 
@@ -144,6 +149,8 @@ class Problem:
     derived: frozenset[str] = frozenset()
     # True where `predictive_terms` is no average over draws.
     exact_predictive = False
+    # True where the parameters are probabilities, so that the posterior mean of them is the predictive.
+    linear = False
     # Draws per chain at each rung of a sampled path.
     rung_draws = 1000
 
@@ -161,6 +168,16 @@ class Problem:
             f"ic.variational needs a PyMC model with continuous parameters. {self.model.name} has an exact "
             "posterior: use ic.gibbs."
         )
+
+    def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
+        """`gibbs`, `mdl` or full-rank `variational`, by name."""
+        if estimator == "variational":
+            return self.variational(lam, run, "fullrank")
+        return self.gibbs(lam, run) if estimator == "gibbs" else self.mdl(lam, run)
+
+    def signed(self, estimate: Estimate) -> Estimate:
+        """The estimate with the attributes that name this model."""
+        return replace(estimate, attrs={**estimate.attrs, "model": self.model.name, **self.attrs})
 
     def complexity(self, lam: float, run: Run) -> Complexity:
         """The Gibbs posterior's numbers alone."""
@@ -193,10 +210,14 @@ class Problem:
         """The untempered, unweighted log-likelihood of some observations: draws × rows."""
         return self.model.members(fit).log_density(self.x[rows, None]).T
 
+    def pointwise_blocks(self, fit: Groups) -> Iterator[tuple[slice, Iterable[np.ndarray]]]:
+        """`pointwise` of all observations in bounded memory: blocks of rows, each with its draws in parts."""
+        for rows in blocks(self.record.n, result.sample_size(fit), BLOCK):
+            yield rows, [self.pointwise(fit, rows)]
+
     def predictive_terms(self, fit: Groups, rows: np.ndarray) -> np.ndarray:
         """The log predictive density of some observations, each on its own."""
-        values = self.pointwise(fit, rows)
-        return logsumexp(values, axis=0) - np.log(len(values))
+        return log_mean_exp(self.pointwise(fit, rows), axis=0)
 
     def leave_one_out(self, lam: float, estimator: str) -> tuple[np.ndarray, np.ndarray] | None:
         """Each observation's log predictive density without it and with it, if they have a closed form."""
@@ -205,15 +226,10 @@ class Problem:
     def stored_scores(self, lam: float, estimator: str) -> dict[str, xr.Dataset]:
         """The `leave_one_out` group, where it is exact and small."""
         scores = self.leave_one_out(lam, estimator) if self.record.n <= 10_000 else None
-        return (
-            {}
-            if scores is None
-            else {
-                "leave_one_out": result.labelled(
-                    {"elpd": scores[0], "lppd": scores[1]}, {"elpd": ["x_dim_0"], "lppd": ["x_dim_0"]}
-                )
-            }
-        )
+        if scores is None:
+            return {}
+        columns = dict(zip(("elpd", "lppd"), scores, strict=True))
+        return {"leave_one_out": result.labelled(columns, dict.fromkeys(columns, ("x_dim_0",)))}
 
     @property
     def sample_size(self) -> int:
@@ -241,9 +257,7 @@ class Problem:
         names = [str(name) for name, v in refit["posterior"].data_vars.items() if v.dtype.kind == "f"]
         if not names:
             raise Unsupported(f"{self.model.name} has no real parameters for a credible set to cover. Name a target.")
-        return np.concatenate(
-            [(v := result.stacked(refit, "posterior", name)).reshape(len(v), -1) for name in names], axis=1
-        )
+        return np.column_stack([result.columns(refit, name) for name in names])
 
     @property
     def responses(self) -> np.ndarray:
@@ -256,6 +270,8 @@ class Problem:
 
     def plug_in(self, fit: Groups, log_weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The log-likelihood of `rows[j]` at the posterior mean under column j of the draws' log weights."""
+        if self.linear:
+            return logsumexp(self.pointwise(fit, rows) + log_weights, axis=0)
         raise Unsupported(f'{self.model.name} has no mean parameter to plug in. Use loss="r-log" or "predictive".')
 
     def information_matrices(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
@@ -273,6 +289,35 @@ class Problem:
         prior = self.refit(1.0, np.zeros(self.record.n), run.but(draws=10_000, chains=4))
         for name in names:
             yield name, result.stacked(prior, "posterior", name)
+
+
+class ExactProblem(Problem):
+    """A problem in which one routine, `solved`, serves both Gibbs and MDL."""
+
+    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
+        """The numbers and the draws, without what `stored` adds."""
+        raise NotImplementedError
+
+    def stored(self, lam: float, estimator: str, groups: Groups) -> dict[str, xr.Dataset]:
+        """The groups about single observations that a fit keeps, and a refit does not need."""
+        return self.stored_pointwise(groups) | self.stored_scores(lam, estimator)
+
+    def _whole(self, lam: float, estimator: str, run: Run) -> Estimate:
+        estimate = self.solved(lam, estimator, run)
+        estimate.groups |= self.stored(lam, estimator, estimate.groups) | self.data_groups()
+        return estimate
+
+    def gibbs(self, lam: float, run: Run) -> Estimate:
+        return self._whole(lam, "gibbs", run)
+
+    def mdl(self, lam: float, run: Run) -> Estimate:
+        return self._whole(lam, "mdl", run)
+
+    def complexity(self, lam: float, run: Run) -> Complexity:
+        return self.solved(lam, "gibbs", run.but(draws=1, chains=1)).complexity
+
+    def refit(self, lam: float, weights: np.ndarray, run: Run, start: Groups | None = None) -> Groups:
+        return cast(ExactProblem, self.weighted(weights)).solved(lam, "gibbs", run).groups
 
 
 INTERRUPTED = "The run was interrupted before this λ was reached."
@@ -294,7 +339,8 @@ def along[T](values: Any, work: Callable[[Any], T], run: Run, description: str) 
 
 def record(x: np.ndarray, weights: np.ndarray | None, measure: str, **rest: Any) -> DataRecord:
     """Describe observations along the first axis of `x`."""
-    from infocomp.numerics.fingerprint import fingerprint
+    from infocomp.numerics.fingerprint import fingerprint, weights_fingerprint
 
-    weighted = "" if weights is None or (weights == 1).all() else fingerprint(weights)
-    return DataRecord(rest.pop("n", len(x)), fingerprint(x), measure, weights_fingerprint=weighted, **rest)
+    return DataRecord(
+        rest.pop("n", len(x)), fingerprint(x), measure, weights_fingerprint=weights_fingerprint(weights), **rest
+    )

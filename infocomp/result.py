@@ -3,6 +3,9 @@
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import prod
+from numbers import Integral
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -160,6 +163,12 @@ def stacked(groups: Groups, group: str, name: str) -> np.ndarray:
     return values.reshape(-1, *values.shape[2:])
 
 
+def columns(groups: Groups, name: str) -> np.ndarray:
+    """A posterior variable as draws × numbers."""
+    values = stacked(groups, "posterior", name)
+    return values.reshape(len(values), -1)
+
+
 def variable_names(posterior: xr.Dataset, var_names: Any, fitting: float = np.inf) -> list[str]:
     """A user's `var_names`, checked. By default: all of them, as far as `fitting` numbers go without crowding."""
     known = [str(name) for name in posterior.data_vars]
@@ -193,8 +202,8 @@ def redrawn(group: xr.Dataset, rows: np.ndarray, chains: int) -> xr.Dataset:
 
 def weights_group(log_weights: np.ndarray, log_prior: np.ndarray, labels: Any) -> xr.Dataset:
     """The `weights` group: the exact posterior over members that can be listed."""
-    columns = {"weight": np.exp(log_weights), "log_weight": log_weights, "log_prior": log_prior}
-    return xr.Dataset({name: ("member", values) for name, values in columns.items()}, {"member": labels})
+    table = {"weight": np.exp(log_weights), "log_weight": log_weights, "log_prior": log_prior}
+    return xr.Dataset({name: ("member", values) for name, values in table.items()}, {"member": labels})
 
 
 def saveable(labels: Any) -> np.ndarray:
@@ -208,6 +217,11 @@ def sample_shape(groups: Groups, group: str = "posterior") -> tuple[int, int]:
     """The numbers of chains and draws."""
     sizes = groups[group].sizes
     return sizes["chain"], sizes["draw"]
+
+
+def sample_size(groups: Groups, group: str = "posterior") -> int:
+    """The number of draws over all chains."""
+    return prod(sample_shape(groups, group))
 
 
 def information(log_lik: np.ndarray, log_w: np.ndarray, chains: int) -> xr.Dataset:
@@ -289,6 +303,14 @@ def subfit(fit: Groups, name: str) -> Groups:
     return {path.removeprefix(f"{name}/"): node for path, node in fit.items() if path.startswith(f"{name}/")}
 
 
+def named_fits(fits: Any) -> Mapping[Any, xr.DataTree]:
+    """A user's dict of fits, which must be of the same data."""
+    if isinstance(fits, xr.DataTree) or not isinstance(fits, Mapping) or not fits:
+        raise TypeError("fits must be a dict of fits by name, with at least one entry.")
+    refuse_unlike({name: record_of(check(fit)) for name, fit in fits.items()})
+    return fits
+
+
 def refuse_unlike(records: Mapping[Any, DataRecord]) -> None:
     """Code lengths and scores compare only on the same data, measured in the same way."""
     (first, one), *others = records.items()
@@ -320,20 +342,42 @@ def warn(reasons: Sequence[str], category: type[Warning] = ReliabilityWarning) -
         warnings.warn(" ".join(reasons), category, skip_file_prefixes=package)
 
 
+def load(path: str | Path) -> xr.DataTree:
+    """Read a fit or a path that ``to_netcdf`` or ``to_zarr`` saved, whole, and check that this version knows it."""
+    if not isinstance(path, str | PathLike):
+        raise TypeError(f"path must name a file, not {type(path).__name__}.")
+    if not Path(path).exists():
+        raise FileNotFoundError(f"There is no file {str(path)!r}.")
+    try:
+        fit = xr.load_datatree(path, engine="zarr" if Path(path).is_dir() else "h5netcdf")
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{str(path)!r} is cut short, or is not a saved fit: {error}") from None
+    return check(fit, path=None)
+
+
+def need(fit: xr.DataTree, *groups: str) -> None:
+    """Refuse a fit from which some of these groups have been taken."""
+    if lost := [name for name in groups if name not in fit.children]:
+        raise ValueError(f"This fit has lost its `{lost[0]}` group. Use the whole fit.")
+
+
 def check(fit: Any, *, path: bool | None = False) -> xr.DataTree:
     """Refuse anything but a fit that this version can read. `path` says which kind is wanted."""
-    if not isinstance(fit, xr.DataTree) or "format_version" not in fit.attrs:
+    if not isinstance(fit, xr.DataTree) or not isinstance(fit.attrs.get("format_version"), Integral):
         raise TypeError(
             f"Expected a fit from ic.gibbs, ic.mdl or another infocomp estimator, but this {type(fit).__name__} "
-            "is not one. Open a saved fit with xarray.open_datatree."
+            "is not one. Open a saved fit with ic.load or xarray.open_datatree."
         )
     if fit.attrs["format_version"] > FORMAT_VERSION:
         raise ValueError(
             f"This fit has format version {fit.attrs['format_version']}, and this infocomp reads up to "
             f"{FORMAT_VERSION}. Upgrade infocomp."
         )
-    if "complexity" not in fit.children:
-        raise ValueError("This fit has lost its `complexity` group, so its λ is unknown.")
+    need(fit, "complexity")
+    if lost := sorted({"estimator", "method", "model", *DataRecord.__dataclass_fields__} - fit.attrs.keys()):
+        raise ValueError(f"This fit has lost its attributes {lost}. Use the whole fit.")
+    if "posterior" in fit.children and not set(SAMPLE_DIMS) <= set(fit["posterior"].dims):
+        raise ValueError("This fit has lost its chain or draw dimension. Select with lists, as in fit.sel(chain=[0]).")
     if path is not None and path != ("lam" in fit["complexity"].dims):
         raise Unsupported(
             "Expected the result of ic.path, but this is a single fit."

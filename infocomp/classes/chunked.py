@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from infocomp import checks
 from infocomp.numerics.fingerprint import checksum
 
 
@@ -46,7 +47,4 @@ def refuse_missing(surveys: list[tuple[int, int, int]], nan_policy: str, data_we
             "x[da.isfinite(x)].compute_chunk_sizes()."
         )
     if bad := [(count, first) for _, count, first in surveys if count]:
-        raise ValueError(
-            f"data has {sum(count for count, _ in bad)} missing (NaN) or infinite value(s), the first at "
-            f"position {bad[0][1]}."
-        )
+        raise checks.missing_error("data", sum(count for count, _ in bad), bad[0][1])

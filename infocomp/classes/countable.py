@@ -113,7 +113,7 @@ class CountableProblem(FiniteProblem):
         members, inverse = np.unique(result.stacked(fit, "posterior", "member"), return_inverse=True)
         return self.model.laws(members[-1] + 1)[members].log_density(self.x[rows, None]).T[inverse]
 
-    def solve(self, lam: float, estimator: str) -> tuple[np.ndarray, Complexity]:
+    def weigh(self, lam: float, estimator: str) -> tuple[np.ndarray, Complexity]:
         model = self.model
         while True:
             if self.totals.max() > self.ceiling + 1e-9 * (1 + abs(self.ceiling)):
@@ -121,7 +121,7 @@ class CountableProblem(FiniteProblem):
             last = self.size == model.max_members
             rest = model.log_tail(self.size) + self.ceiling / lam
             if last or np.isfinite(self.totals + model.log_prior[: self.size]).any():
-                log_weights, found = super().solve(lam, estimator)
+                log_weights, found = super().weigh(lam, estimator)
                 margin = rest + found.objective.value / lam
                 gap = float(np.logaddexp(0, margin) if estimator == "gibbs" else max(margin, 0.0))
                 if gap <= model.tolerance or last:

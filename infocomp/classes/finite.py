@@ -1,7 +1,6 @@
 """Any class whose members can be listed: everything follows from the member × observation log-likelihoods."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +9,10 @@ import xarray as xr
 
 from infocomp import result
 from infocomp.classes import two_stage
-from infocomp.numerics.logspace import blocks, choose, logsumexp, normalised, times
-from infocomp.protocol import Model, Problem, Run
+from infocomp.numerics.indices import blocks
+from infocomp.numerics.logspace import choose, logsumexp, normalised, times
+from infocomp.numerics.threads import threaded
+from infocomp.protocol import ExactProblem, Model, Run
 from infocomp.result import Complexity, DataRecord, Estimate, Groups
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ MAX_EVALUATIONS = 10**10
 class FiniteModel(Model):
     """Members in a list, with a prior and labels. `values` holds any parameters that describe them."""
 
+    reads = ("weights",)
     log_prior: np.ndarray
     labels: np.ndarray
     values: dict[str, np.ndarray]
@@ -61,8 +63,8 @@ class FiniteModel(Model):
         return laws[int(log_weights.argmax())] if np.isfinite(log_weights).sum() == 1 else Mixture(laws, log_weights)
 
 
-class FiniteProblem(Problem):
-    """Subclasses give `matrix`."""
+class FiniteProblem(ExactProblem):
+    """Subclasses whose members are not laws of `x` give their own `matrix` and `distinct`."""
 
     model: FiniteModel
 
@@ -96,11 +98,7 @@ class FiniteProblem(Problem):
                 start,
             )
 
-        pool = ThreadPoolExecutor(Run().cores)
-        try:
-            totals = np.concatenate(list(pool.map(total, blocks(self.size, 1, 1024))))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        totals = np.concatenate(threaded(total, blocks(self.size, 1, 1024)))
         if (broken := ~(totals < np.inf)).any():
             raise ValueError(
                 f"Member {self.model.labels[broken.argmax()]!r} has an infinite or NaN log-likelihood. "
@@ -108,13 +106,13 @@ class FiniteProblem(Problem):
             )
         return totals
 
-    def solve(self, lam: float, estimator: str) -> tuple[np.ndarray, Complexity]:
+    def weigh(self, lam: float, estimator: str) -> tuple[np.ndarray, Complexity]:
         """The log weights and the totals."""
         return two_stage.RULES[estimator](lam, self.model.log_prior[: self.size], self.totals)
 
-    def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
-        """The groups that follow from the weights."""
-        log_weights, complexity = self.solve(lam, estimator)
+    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
+        run = run if estimator == "gibbs" else run.but(draws=1, chains=1)
+        log_weights, complexity = self.weigh(lam, estimator)
         log_prior, chains = self.model.log_prior[: self.size], run.chains
         drawn = choose(log_weights, run.size, run.rng)
         groups = {
@@ -127,18 +125,14 @@ class FiniteProblem(Problem):
         groups["weights"].attrs["probe"] = self.model.probe(self.size)
         for name, values in self.model.values.items():
             groups["weights"].coords[name] = ("member", values)
-        if self.size * self.record.n <= result.POINTWISE_LIMIT // 4:
-            groups |= self.stored_scores(lam, estimator)
-        return Estimate(complexity, "enumeration", groups | self.stored_pointwise(groups) | self.data_groups())
+        return Estimate(complexity, "enumeration", groups)
 
-    def gibbs(self, lam: float, run: Run) -> Estimate:
-        return self.estimate(lam, "gibbs", run)
-
-    def mdl(self, lam: float, run: Run) -> Estimate:
-        return self.estimate(lam, "mdl", run.but(draws=1, chains=1))
+    def stored_scores(self, lam: float, estimator: str) -> dict[str, xr.Dataset]:
+        small = self.size * self.record.n <= result.POINTWISE_LIMIT // 4
+        return super().stored_scores(lam, estimator) if small else {}
 
     def complexity(self, lam: float, run: Run) -> Complexity:
-        return self.solve(lam, "gibbs")[1]
+        return self.weigh(lam, "gibbs")[1]
 
     def path(self, lams: np.ndarray, run: Run) -> tuple[list[Complexity], dict[str, xr.Dataset], str]:
         rows, groups, method = super().path(lams, run)
@@ -153,14 +147,6 @@ class FiniteProblem(Problem):
         members, inverse = np.unique(result.stacked(fit, "posterior", "member"), return_inverse=True)
         return self.matrix(members, rows).T[inverse]
 
-    def refit(self, lam: float, weights: np.ndarray, run: Run, start: Groups | None = None) -> Groups:
-        drawn = choose(self.weighted(weights).solve(lam, "gibbs")[0], run.size, run.rng)  # type: ignore[attr-defined]
-        return {
-            "posterior": result.draws_group(
-                {"member": drawn, **{k: v[drawn] for k, v in self.model.values.items()}}, run.chains
-            )
-        }
-
     def _chunks(self, order: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The matrix, a few observations at a time, plain and weighted."""
         for part in blocks(order.size, self.size):
@@ -169,7 +155,7 @@ class FiniteProblem(Problem):
 
     def leave_one_out(self, lam: float, estimator: str) -> tuple[np.ndarray, np.ndarray]:
         # A member that only the left-out point rules out comes back, so zeros are counted apart from the rest.
-        log_weights, scores = self.solve(lam, estimator)[0], []
+        log_weights, scores = self.weigh(lam, estimator)[0], []
         order, log_prior = np.arange(self.record.n), self.model.log_prior[: self.size]
         finite, zeros = np.zeros(self.size), np.zeros(self.size, dtype=int)
         for _, weighted in self._chunks(order):
@@ -190,7 +176,7 @@ class FiniteProblem(Problem):
 
     def sequential(self, lam: float, loss: str, order: np.ndarray) -> np.ndarray:
         """With no mean parameter in a bare list, I-log plugs in the posterior's mode."""
-        self.solve(lam, "gibbs")
+        self.weigh(lam, "gibbs")
         seen, terms = self.model.log_prior[: self.size], []
         for values, weighted in self._chunks(order):
             running = seen + np.cumsum(weighted, axis=0) / lam
@@ -222,8 +208,5 @@ class ListedProblem(FiniteProblem):
     def data_groups(self) -> dict[str, xr.Dataset]:
         return self._data
 
-    def stored_scores(self, lam: float, estimator: str) -> dict[str, xr.Dataset]:
-        return {}
-
-    def stored_pointwise(self, groups: Groups) -> dict[str, xr.Dataset]:
+    def stored(self, lam: float, estimator: str, groups: Groups) -> dict[str, xr.Dataset]:
         return {}

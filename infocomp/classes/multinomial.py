@@ -10,17 +10,12 @@ from scipy.special import digamma, gammaln, xlogy
 from infocomp import checks
 from infocomp.checks import Unsupported
 from infocomp.numerics import lattice
-from infocomp.numerics.logspace import blocks, log, log_dirichlet, log_gamma, times
+from infocomp.numerics.indices import blocks, ranges
+from infocomp.numerics.logspace import log, log_dirichlet, log_gamma, times
 from infocomp.protocol import Run
 from infocomp.result import APPROXIMATION, Complexity, Estimate
 
 MAX_LATTICE_ROWS = 20_000
-
-
-def ranges(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of several ranges, end to end, and the range that each came from."""
-    owner = np.repeat(np.arange(lengths.size), lengths)
-    return (starts - np.cumsum(lengths) + lengths)[owner] + np.arange(owner.size), owner
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ from scipy.special import digamma, gammaln
 from infocomp import checks, result
 from infocomp.checks import Unsupported
 from infocomp.classes import priors, two_stage
-from infocomp.numerics.logspace import blocks, choose, log_gamma, logsumexp, normalised, times
-from infocomp.protocol import Model, Problem, Run, record
+from infocomp.numerics.indices import blocks
+from infocomp.numerics.logspace import choose, log_gamma, logsumexp, normalised, times
+from infocomp.protocol import ExactProblem, Model, Problem, Run, record
 from infocomp.result import Complexity, Estimate, Groups
 
 if TYPE_CHECKING:
@@ -36,6 +37,15 @@ def _design(X: Any) -> np.ndarray:
     return matrix.copy()
 
 
+def _by_name(X: Any, columns: np.ndarray) -> np.ndarray:
+    """A data frame that has all the named columns is read by name, and anything else by position."""
+    if isinstance(X, pd.DataFrame) and columns.dtype.kind in "UO":
+        names = pd.Index(result.saveable(X.columns))
+        if names.is_unique and (places := names.get_indexer(columns)).min() >= 0:
+            return _design(X.iloc[:, places])
+    return _design(X)
+
+
 class LinearRegression(Model):
     """y ~ N(Xb, σ²) with b ~ N(mean, σ²·precision⁻¹) and σ² ~ InverseGamma(shape, scale), solved exactly.
 
@@ -44,7 +54,7 @@ class LinearRegression(Model):
     Parameters
     ----------
     X
-        Observations × columns.
+        Observations × columns. New rows in a data frame are matched to a fit by their columns' names.
     mean, precision
         The coefficients' prior: numbers, vectors, or for `precision` a matrix.
     shape, scale
@@ -55,6 +65,8 @@ class LinearRegression(Model):
     prior
         Weights of the nested models. By default the first k columns have weight ∝ 1/((k+1) ln²(k+1)).
     """
+
+    reads = ("weights", "conjugate")
 
     def __init__(
         self,
@@ -70,6 +82,7 @@ class LinearRegression(Model):
         self.X = _design(X)
         d = self.X.shape[1]
         self.columns = result.saveable(X.columns) if isinstance(X, pd.DataFrame) else np.arange(d)
+        self._rows = pd.Series(index=labels) if (labels := checks.row_labels(X)) is not None else None
         mean, precision = checks.finite(mean, "mean"), checks.finite(precision, "precision")
         if mean.shape not in ((), (d,)) or precision.shape not in ((), (d,), (d, d)):
             raise ValueError(f"mean and precision must be numbers or match the {d} columns of X.")
@@ -89,6 +102,7 @@ class LinearRegression(Model):
         self.log_prior = priors.log_prior(default if prior is None else prior, None, self.sizes)
 
     def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "RegressionProblem":
+        checks.same_order(X=self._rows, data=data)
         y, weights = checks.sample(data, data_weights, nan_policy)
         present = np.isfinite(checks.floats(data, "data")).ravel()
         if present.size != len(self.X):
@@ -100,7 +114,7 @@ class LinearRegression(Model):
     def with_covariates(self, X: Any) -> "LinearRegression":
         """The same prior, on other rows."""
         other = copy.copy(self)
-        other.X = _design(X)
+        other.X, other._rows = _by_name(X, self.columns), None
         if other.X.shape[1] != self.X.shape[1]:
             raise ValueError(f"The model has {self.X.shape[1]} columns, but these covariates have {other.X.shape[1]}.")
         return other
@@ -110,24 +124,30 @@ class LinearRegression(Model):
             return super().recall(fit)
         return RegressionProblem(self, fit["constant_data"]["X"].values, *self.stored_data(fit))
 
+    def _design_of(self, fit: Groups, X: Any = None) -> np.ndarray:
+        """X, or this model's own, with the fit's columns in the fit's order."""
+        columns = fit["posterior"]["column"].values
+        matrix = _by_name(pd.DataFrame(self.X, columns=self.columns, copy=False) if X is None else X, columns)
+        if matrix.shape[1] != columns.size:
+            raise ValueError(f"The fit has {columns.size} columns, but X has {matrix.shape[1]}.")
+        return matrix
+
     def members(self, fit: Groups, X: np.ndarray | None = None) -> "Law":
         from scipy import stats
 
         from infocomp.laws.families import Family
 
-        mean = result.stacked(fit, "posterior", "coefficients") @ (self.X if X is None else X).T
+        mean = result.stacked(fit, "posterior", "coefficients") @ (self._design_of(fit) if X is None else X).T
         return Family(stats.norm, loc=mean, scale=result.stacked(fit, "posterior", "sigma")[:, None])
 
-    def predictive(self, fit: Groups, X: np.ndarray | None = None, **which: Any) -> Any:
+    def predictive(self, fit: Groups, X: Any = None, **which: Any) -> Any:
         """Exact Student t's at the rows of this model's X. For new rows, pass a model made with them."""
         from scipy import stats
 
         from infocomp.laws.families import Family
         from infocomp.laws.mixture import Mixture
 
-        stored, X = fit["conjugate"], self.X if X is None else X
-        if X.shape[1] != stored.sizes["row:"] - 1:
-            raise ValueError(f"The fit has {stored.sizes['row:'] - 1} columns, but X has {X.shape[1]}.")
+        stored, X = fit["conjugate"], self._design_of(fit, X)
         state = _State(self, stored["factor"].values, float(stored["shape"]), fit["weights"]["member"].values)
         mean, leverage = state.at(X)
         scale = np.sqrt(state.scale / state.shape * (1 + leverage))
@@ -138,7 +158,8 @@ class LinearRegression(Model):
     def held_out(self, fit: Groups, data: Any) -> np.ndarray:
         if not isinstance(data, tuple) or len(data) != 2:
             raise TypeError("For LinearRegression, test_data is a pair (X, y).")
-        return self.predictive(fit, _design(data[0])).log_density(checks.test_sample(data[1]))
+        checks.same_order(X=data[0], y=data[1])
+        return self.predictive(fit, data[0]).log_density(checks.test_sample(data[1]))
 
 
 @dataclass
@@ -186,7 +207,7 @@ def _student(residual: np.ndarray, leverage: np.ndarray, shape: Any, scale: np.n
     )
 
 
-class RegressionProblem(Problem):
+class RegressionProblem(ExactProblem):
     model: LinearRegression
 
     def __init__(self, model: LinearRegression, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> None:
@@ -226,10 +247,7 @@ class RegressionProblem(Problem):
         draws = {"coefficients": solve_triangular(state.root, z.T, check_finite=False).T, "sigma": sigma}
         return draws | ({"columns": state.sizes[which]} if state.sizes.size > 1 else {})
 
-    def _posterior(self, draws: dict[str, np.ndarray], run: Run) -> xr.Dataset:
-        return result.draws_group(draws, run.chains, {"coefficients": ["column"]}, {"column": self.model.columns})
-
-    def _estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
+    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
         state, log_weights, complexity = self._solve(lam, estimator)
         draws, n = self._draw(state, log_weights, run), self.point_weights.sum()
         misfit = ((self._data[:, -1] - draws["coefficients"] @ self._data[:, :-1].T) ** 2).sum(axis=1)
@@ -237,26 +255,17 @@ class RegressionProblem(Problem):
         offset = log_weights - self.model.log_prior - state.log_z(n / lam)
         log_w = log_lik / lam + offset[draws["columns"] - 1 if "columns" in draws else 0]
         groups = {
-            "posterior": self._posterior(draws, run),
+            "posterior": result.draws_group(
+                draws, run.chains, {"coefficients": ["column"]}, {"column": self.model.columns}
+            ),
             "information": result.information(log_lik, log_w, run.chains),
             "weights": result.weights_group(log_weights, self.model.log_prior, state.sizes),
             "conjugate": xr.Dataset({"factor": (("row:", "column:"), state.factor), "shape": state.shape}),
         }
-        groups |= self.stored_pointwise(groups) | self.stored_scores(lam, estimator) | self.data_groups()
         return Estimate(complexity, "conjugate", groups)
-
-    def gibbs(self, lam: float, run: Run) -> Estimate:
-        return self._estimate(lam, "gibbs", run)
-
-    def mdl(self, lam: float, run: Run) -> Estimate:
-        return self._estimate(lam, "mdl", run)
 
     def complexity(self, lam: float, run: Run) -> Complexity:
         return self._solve(lam, "gibbs")[2]
-
-    def refit(self, lam: float, weights: np.ndarray, run: Run, start: Groups | None = None) -> Groups:
-        state, log_weights, _ = self.weighted(weights)._solve(lam, "gibbs")
-        return {"posterior": self._posterior(self._draw(state, log_weights, run), run)}
 
     def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
         return self.model.members(fit, self.X[rows]).log_density(self.x[rows])

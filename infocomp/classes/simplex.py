@@ -13,8 +13,11 @@ from infocomp.classes.symbols import UNPAID_ALPHABET, Alphabet, encode
 from infocomp.laws.base import Law
 from infocomp.laws.families import Atoms, Table
 from infocomp.numerics.logspace import log, times
-from infocomp.protocol import Model, Problem, Run, record
+from infocomp.protocol import ExactProblem, Model, Problem, Run, record
 from infocomp.result import Estimate, Groups
+
+# The most refits × symbols for an exact leave-one-out score on a lattice.
+MAX_REFITTED = 1000
 
 
 class SymbolTable(Table):
@@ -49,6 +52,8 @@ class Simplex(Model):
     concentration
         Of the Dirichlet prior.
     """
+
+    reads = ("mean",)
 
     def __init__(
         self, alphabet: Any = None, m: int | None = None, *, parameters: str = "quantised", concentration: float = 1.0
@@ -92,9 +97,9 @@ class Simplex(Model):
         return Table(log(fit["mean"]["p"].values)).log_density(coded.codes)
 
 
-class SimplexProblem(Problem):
+class SimplexProblem(ExactProblem):
     model: Simplex
-    exact_predictive = True
+    exact_predictive = linear = True
 
     def __init__(self, model: Simplex, codes: np.ndarray, alphabet: Alphabet, weights: np.ndarray | None) -> None:
         self.model, self.x, self.alphabet, self.weights = model, codes, alphabet, weights
@@ -111,7 +116,7 @@ class SimplexProblem(Problem):
     def weighted(self, weights: np.ndarray) -> "SimplexProblem":
         return SimplexProblem(self.model, self.x, self.alphabet, weights)
 
-    def _estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
+    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
         coder = self.model.coder
         rows = coder.fit(Counts.dense(self.counts[None]), lam, estimator, self.sample_size)
         run = coder.run(estimator, run)
@@ -127,36 +132,28 @@ class SimplexProblem(Problem):
         }
         return coder.estimate(complexity, groups)
 
-    def _stored(self, lam: float, estimator: str, run: Run) -> Estimate:
-        estimate = self._estimate(lam, estimator, run)
-        estimate.groups |= (
-            self.stored_pointwise(estimate.groups) | self.stored_scores(lam, estimator) | self.data_groups()
-        )
-        return estimate
-
-    def gibbs(self, lam: float, run: Run) -> Estimate:
-        return self._stored(lam, "gibbs", run)
-
-    def mdl(self, lam: float, run: Run) -> Estimate:
-        return self._stored(lam, "mdl", run)
-
-    def refit(self, lam: float, weights: np.ndarray, run: Run, start: Groups | None = None) -> Groups:
-        return self.weighted(weights)._estimate(lam, "gibbs", run).groups
-
     def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
         return log(result.stacked(fit, "posterior", "p"))[:, self.x[rows]]
 
     def predictive_terms(self, fit: Groups, rows: np.ndarray) -> np.ndarray:
         return log(fit["mean"]["p"].values)[self.x[rows]]
 
-    def plug_in(self, fit: Groups, log_weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return log(np.exp(self.pointwise(fit, rows) + log_weights).sum(axis=0))
-
     def leave_one_out(self, lam: float, estimator: str) -> tuple[np.ndarray, np.ndarray] | None:
-        if self.model.coder.parameters != "dirichlet":
+        """Observations of one symbol and weight share a score, so a lattice needs only a few refits."""
+        coder = self.model.coder
+        if coder.parameters == "dirichlet":
+            own, out = coder.concentration + self.counts / lam, self.point_weights / lam
+            return np.log((own[self.x] - out) / (own.sum() - out)), np.log(own[self.x] / own.sum())
+        (symbols, weights), kind = np.unique([self.x, self.point_weights], axis=1, return_inverse=True)
+        if symbols.size * self.counts.size > MAX_REFITTED:
             return None
-        own, out = self.model.coder.concentration + self.counts / lam, self.point_weights / lam
-        return np.log((own[self.x] - out) / (own.sum() - out)), np.log(own[self.x] / own.sum())
+        table = np.tile(self.counts, (symbols.size + 1, 1))
+        table[np.arange(symbols.size), symbols.astype(int)] -= weights
+        means = log(coder.fit(Counts.dense(table * (table > 1e-9)), lam, estimator, self.sample_size).mean())
+        return means[kind.ravel(), self.x], means[-1, self.x]
+
+    def stored_scores(self, lam: float, estimator: str) -> dict[str, xr.Dataset]:
+        return super().stored_scores(lam, estimator) if self.model.coder.parameters == "dirichlet" else {}
 
     def log_prior(self, fit: Groups) -> np.ndarray:
         coder = self.model.coder

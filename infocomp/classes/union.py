@@ -8,12 +8,13 @@ import numpy as np
 import xarray as xr
 
 from infocomp import result
+from infocomp.checks import Unsupported
 from infocomp.classes import priors, two_stage
 from infocomp.laws.base import Law, Stack
 from infocomp.laws.mixture import Blend
 from infocomp.models import resolve
 from infocomp.numerics.logspace import choose, logsumexp
-from infocomp.protocol import Model, Problem, Run
+from infocomp.protocol import ExactProblem, Model, Problem, Run
 from infocomp.result import Complexity, Estimate, Groups, Quantity
 
 
@@ -32,6 +33,8 @@ class Union(Model):
     potentials
         For members that have Potentials, their roles, by the member's name.
     """
+
+    reads = ("weights",)
 
     def __init__(
         self,
@@ -69,7 +72,9 @@ class Union(Model):
     @staticmethod
     def part(fit: xr.DataTree, name: Any) -> xr.DataTree:
         """The fit of one member, as if it had been fitted alone."""
-        labels = result.check(fit)["weights"]["member"].values.astype(str).tolist()
+        if "member_0" not in result.check(fit).children:
+            raise Unsupported("This is not a fit of a Union.")
+        labels = fit["weights"]["member"].values.astype(str).tolist()
         if str(name) not in labels:
             raise ValueError(f"The union's members are {labels}, not {name!r}.")
         return fit[f"member_{labels.index(str(name))}"].copy()
@@ -97,7 +102,7 @@ class Union(Model):
             for law, places, draws in self.parts[k].member_batches(result.subfit(fit, f"member_{k}"), **which):
                 # Draw s of the union is draw s of its member, or that member's only draw.
                 mine = np.flatnonzero(chosen == k)
-                own = mine % np.prod(result.sample_shape(result.subfit(fit, f"member_{k}")))
+                own = mine % result.sample_size(result.subfit(fit, f"member_{k}"))
                 here = np.isin(own, draws)
                 used, again = np.unique(places[np.searchsorted(draws, own[here])], return_inverse=True)
                 batches += [(law[used], again, mine[here])] if here.any() else []
@@ -112,7 +117,7 @@ class Union(Model):
         return Stack([laws[draw] for draw in sorted(laws)])
 
 
-class UnionProblem(Problem):
+class UnionProblem(ExactProblem):
     model: Union
 
     def __init__(self, model: Union, parts: list[Problem]) -> None:
@@ -162,9 +167,9 @@ class UnionProblem(Problem):
         )
         return log_weights, replace(total, **cells, reasons=reasons)  # type: ignore[arg-type]
 
-    def _estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
+    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
         kinds = ["mdl" if estimator == "mdl" and not part.model.sampled else "gibbs" for part in self.parts]
-        estimates = [getattr(part, kind)(lam, run) for part, kind in zip(self.parts, kinds, strict=True)]
+        estimates = [part.estimate(lam, kind, run) for part, kind in zip(self.parts, kinds, strict=True)]
         log_weights, complexity = self._combine(lam, estimator, [one.complexity for one in estimates])
         chains, draws = result.sample_shape(estimates[int(log_weights.argmax())].groups)
         chosen = choose(log_weights, chains * draws, run.rng)
@@ -174,8 +179,7 @@ class UnionProblem(Problem):
             "weights": result.weights_group(log_weights, self.model.log_prior, self.model.labels),
         }
         for k, (part, kind, estimate) in enumerate(zip(self.parts, kinds, estimates, strict=True)):
-            estimate.attrs |= {"model": part.model.name, **part.attrs}
-            groups |= result.nested(f"member_{k}", result.laid_out(kind, estimate, part.record))
+            groups |= result.nested(f"member_{k}", result.laid_out(kind, part.signed(estimate), part.record))
             if (mine := chosen == k).any():
                 values[:, mine] = [
                     result.stacked(estimate.groups, "information", name)[mine] for name in ("loss", "log_w")
@@ -183,18 +187,14 @@ class UnionProblem(Problem):
         groups["information"] = result.information(
             -values[0], values[1] + (log_weights - self.model.log_prior)[chosen], chains
         )
-        attrs = {
+        attrs: dict[str, Any] = {
             name: one.attrs[name] for one in estimates for name in ("restricted", "guarantee") if name in one.attrs
         }
-        if estimator == "gibbs" and all("pointwise" in one.groups for one in estimates):
-            groups |= self.stored_pointwise(groups)
-        return Estimate(complexity, "two-stage code", groups | self.parts[0].data_groups(), attrs)
+        return Estimate(complexity, "two-stage code", groups, attrs)
 
-    def gibbs(self, lam: float, run: Run) -> Estimate:
-        return self._estimate(lam, "gibbs", run)
-
-    def mdl(self, lam: float, run: Run) -> Estimate:
-        return self._estimate(lam, "mdl", run)
+    def stored(self, lam: float, estimator: str, groups: Groups) -> dict[str, xr.Dataset]:
+        kept = all(f"member_{k}/pointwise" in groups for k in range(len(self.parts)))
+        return self.stored_pointwise(groups) if kept and estimator == "gibbs" else {}
 
     def path(self, lams: np.ndarray, run: Run) -> tuple[list[Complexity], dict[str, xr.Dataset], str]:
         rows = zip(*(part.path(lams, run)[0] for part in self.parts), strict=True)

@@ -20,11 +20,6 @@ from infocomp.protocol import Model
 RANKINGS = ["objective", "loo", "held_out", "rho_divergence"]
 
 
-def refuse_unlike(fits: Mapping[Any, xr.DataTree]) -> None:
-    """Refuse fits of different data."""
-    result.refuse_unlike({name: result.record_of(result.check(fit)) for name, fit in fits.items()})
-
-
 def _stacking(scores: np.ndarray) -> np.ndarray:
     """The weights whose mixture of the predictives scores best (Yao, Vehtari, Simpson and Gelman 2018)."""
     scores = scores[:, np.isfinite(scores).any(axis=0)]
@@ -73,9 +68,9 @@ def compare(
         A true distribution, to which the mean ρ-divergence of each fit is added.
     by
         ``"held_out"``, ``"loo"``, ``"objective"`` or ``"rho_divergence"``. The default is ``"held_out"`` if there is
-        test data; ``"objective"`` if all fits share one λ and one estimator, or one is variational;
-        and ``"loo"`` otherwise, because
-        objectives at different λ are not comparable, and at one λ Gibbs is below MDL by construction.
+        test data; ``"objective"`` if all fits share one λ and one estimator, or one is variational; and ``"loo"``
+        otherwise, because objectives at different λ are not comparable, and at one λ Gibbs is below MDL by
+        construction.
     rho, units
         For the divergence; and ``"nats"`` or ``"bits"``.
     data
@@ -88,10 +83,7 @@ def compare(
         ``weight`` is ∝ exp(−objective/λ) when ranking by the objective, and the stacking weight for a score.
         ``score`` is the summed log predictive density, held out or leave-one-out; higher is better.
     """
-    if isinstance(fits, xr.DataTree) or not isinstance(fits, Mapping) or not fits:
-        raise TypeError("fits must be a dict of fits by name, with at least one entry.")
-    refuse_unlike(fits)
-    names, table = list(fits), summary(fits, units=units)
+    names, table = list(result.named_fits(fits)), summary(fits, units=units)
     one_lam = table["lam"].nunique() == 1
     if by is None:
         comparable = (
@@ -164,9 +156,10 @@ def _scored_at_once(fit: xr.DataTree) -> bool:
     stored = "leave_one_out" in fit.children or ("pointwise" in fit.children and fit.attrs["estimator"] == "gibbs")
     return (
         stored
+        and "posterior" in fit.children
         and not fit.attrs["no_pointwise"]
         and fit.attrs["n"] > 1
-        and np.prod(result.sample_shape(fit)) not in range(2, 25)
+        and result.sample_size(fit) not in range(2, 25)
     )
 
 
@@ -194,8 +187,7 @@ def bayes_factor(first: Any, second: Any, data: Any = None, *, lam: float = 1.0,
         )
         for name, one in (("first", first), ("second", second))
     }
-    refuse_unlike(fits)
-    table = summary(fits)
+    table = summary(result.named_fits(fits))
     if table["lam"].nunique() > 1 or (table["estimator"] != "gibbs").any():
         raise ValueError("A Bayes factor needs two Gibbs fits at the same λ.")
     reasons = [f"{name.capitalize()}: {reason}" for name, reason in table["reason"].items() if reason]

@@ -1,5 +1,7 @@
 """The predictive distribution of a fit, and ρ-divergences."""
 
+from collections.abc import Iterable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,14 @@ from infocomp.laws.base import Law
 from infocomp.laws.divergence import Divergence, divergence
 from infocomp.laws.families import as_law
 from infocomp.models import model_of
+from infocomp.numerics.indices import blocks
 from infocomp.protocol import Model
 from infocomp.result import Groups
 
 # Without a formula, a regression's rows are sampled once draws × rows exceeds this.
 INTEGRALS = 400_000
+# Up to this many divergences are integrated to about 1e-11, and more to about 1e-6.
+FINE_ROWS = 64
 
 
 def predictive(fit: xr.DataTree, model: Any = None, *, var_name: str | None = None) -> Any:
@@ -55,7 +60,7 @@ def credible_band(fit: xr.DataTree, model: Any, x: Any, *, prob: float = 0.94) -
     x = checks.finite(x, "x").ravel()
     tail = (1 - checks.fraction(prob, "prob")) / 2
     mean = resolved.predictive(fit)
-    if mean.shape or mean.event_shape:
+    if getattr(mean, "shape", True) or mean.event_shape:
         raise checks.Unsupported(
             "A band needs one density on the line, but this model has covariates or several columns."
         )
@@ -90,7 +95,8 @@ def rho_divergence(
         For Monte Carlo.
     """
     rho = checks.fraction(rho, "rho", closed=True)
-    found = divergence(as_law(q, "q"), as_law(p, "p"), rho, checks.generator(random_seed))
+    q, p = as_law(q, "q"), as_law(p, "p")
+    found = divergence(q, p, rho, checks.generator(random_seed), fine=max(prod(q.shape), prod(p.shape)) <= FINE_ROWS)
     value = np.asarray(found.log_form if log_form else found.value)[()]
     if return_error:
         return value, found.error[()]
@@ -103,7 +109,7 @@ def per_draw(
     fit: Groups, model: Model, reference: Law, rho: float, rng: np.random.Generator, **which: Any
 ) -> tuple[np.ndarray, np.ndarray, float, str]:
     """D_ρ and D̄_ρ from `reference` to each draw, averaged over rows; the error of the first's mean; the method."""
-    values, error = np.empty((2, int(np.prod(result.sample_shape(fit))))), 0.0
+    values, error = np.empty((2, result.sample_size(fit))), 0.0
     methods: list[str] = []
     for members, places, draws in model.member_batches(fit, **which):
         values[0, draws], values[1, draws], batch_error, method = per_batch(members, places, reference, rho, rng)
@@ -124,7 +130,7 @@ def per_batch(
         ) from None
     if len(members.shape) <= len(rows):
         members = members[(slice(None), *[None] * len(rows))]
-    size, sampled = int(np.prod(rows)), int(np.prod(rows))
+    size = prod(rows)
 
     def at(flat: np.ndarray) -> Divergence:
         index = np.unravel_index(flat, rows)
@@ -135,26 +141,25 @@ def per_batch(
         some = reference[pick(reference.shape)] if reference.shape else reference
         return divergence(some, members[(slice(None), *pick(members.shape[1:]))], rho, rng, fine=False)
 
-    if (
-        rows
-        and members.integrable
-        and reference.integrable
-        and count * size > INTEGRALS
-        and at(np.zeros(1, dtype=int)).method != "closed form"
-    ):
-        sampled = min(size, max(INTEGRALS // count, 30))
-    found = (
-        at(rng.choice(size, sampled, replace=False))
-        if sampled < size
-        else divergence(reference, members, rho, rng, fine=count * size <= 64)
-    )
-    value, log_form, error = (np.reshape(a, (count, -1))[places] for a in (found.value, found.log_form, found.error))
+    if rows and members.integrable and reference.integrable and count * size > INTEGRALS:
+        formula = at(np.zeros(1, dtype=int)).method == "closed form"
+        chosen = rng.permutation(size)[: size if formula else max(INTEGRALS // count, 30)]
+        chosen.sort()
+        parts: Iterable[Divergence] = (at(chosen[part]) for part in blocks(chosen.size, count, 1 << 17))
+    else:
+        parts = [divergence(reference, members, rho, rng, fine=count * size <= FINE_ROWS)]
+    sums, row_means = np.zeros((3, places.size)), []
+    for found in parts:
+        table = np.array([np.reshape(a, (count, -1))[places] for a in (found.value, found.log_form, found.error)])
+        sums += table.sum(axis=2)
+        row_means += list(table[0].mean(axis=0))
+    sampled = len(row_means)
+    value, log_form, error = sums / sampled
     # Monte Carlo errors are independent across rows; those of a quadrature may not be.
     total = error.mean() / (np.sqrt(sampled) if found.method == "Monte Carlo" else 1)
     if sampled < size:
-        total = np.hypot(total, value.mean(axis=0).std(ddof=1) * np.sqrt(1 / sampled - 1 / size))
-    method = found.method + (f" on {sampled} of {size} rows" if sampled < size else "")
-    return value.mean(axis=1), log_form.mean(axis=1), float(total), method
+        total = np.hypot(total, np.std(row_means, ddof=1) * np.sqrt(1 / sampled - 1 / size))
+    return value, log_form, float(total), found.method + f" on {sampled} of {size} rows" * (sampled < size)
 
 
 def compute_divergence(

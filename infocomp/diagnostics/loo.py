@@ -4,7 +4,7 @@ Leaving a point out of a tempered posterior divides it by the likelihood raised 
 the importance ratios use the tempered value, and the score uses the plain one.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,8 +16,9 @@ from arviz_stats.utils import ELPDData, ELPDDataLOO
 from infocomp import checks, result
 from infocomp.checks import Unsupported
 from infocomp.models import need_pointwise, problem_of
-from infocomp.numerics.logspace import blocks, effective_size, logsumexp, times
-from infocomp.numerics.montecarlo import ess, mcse, psis
+from infocomp.numerics import pareto
+from infocomp.numerics.logspace import effective_size, times
+from infocomp.numerics.montecarlo import ess
 from infocomp.parallel import mapped
 from infocomp.protocol import Problem, Run
 from infocomp.result import Groups
@@ -34,8 +35,8 @@ class Scores:
     lppd: np.ndarray
     pareto_k: np.ndarray
     draws: int = 0
-    # The Monte Carlo error of the sum of `elpd`.
-    mcse: float = 0.0
+    # ln of the sum of each observation's importance ratios, where there are any.
+    log_total: np.ndarray | None = None
 
     @classmethod
     def exact(cls, elpd: np.ndarray, lppd: np.ndarray) -> "Scores":
@@ -52,21 +53,12 @@ class Scores:
 
 
 def importance_scores(
-    pointwise: Callable[[slice], np.ndarray], powers: np.ndarray, chains: int, draws: int, r_eff: float = 1.0
+    pointwise: Iterable[tuple[slice, Iterable[np.ndarray]]], powers: np.ndarray, draws: int, r_eff: float = 1.0
 ) -> Scores:
-    """Pareto-smoothed scores of observations whose likelihood has the given powers, a block at a time."""
-    scores = Scores(np.empty(powers.size), np.empty(powers.size), np.empty(powers.size), draws)
-    influence = np.zeros(draws)
-    for rows in blocks(powers.size, draws, result.POINTWISE_LIMIT):
-        for i, values in enumerate(pointwise(rows).T, rows.start):
-            values = np.ascontiguousarray(values)
-            log_weights, scores.pareto_k[i] = psis(-times(powers[i], values), r_eff)
-            scores.elpd[i] = logsumexp(log_weights + values)
-            scores.lppd[i] = logsumexp(values) - np.log(draws)
-            if np.isfinite(scores.elpd[i]):
-                influence += np.exp(log_weights + values - scores.elpd[i]) - np.exp(log_weights)
-    scores.mcse = mcse(influence * draws, chains)
-    return scores
+    """Pareto-smoothed scores of observations whose likelihood has the given powers; see `Problem.pointwise_blocks`."""
+    found = [pareto.leave_one_out(parts, powers[rows], draws, r_eff) for rows, parts in pointwise]
+    elpd, lppd, pareto_k, log_total = np.concatenate(found, axis=1)
+    return Scores(elpd, lppd, pareto_k, draws, log_total)
 
 
 def _held_out(
@@ -113,11 +105,7 @@ def _relative_efficiency(fit: xr.DataTree) -> float:
     chains, draws = result.sample_shape(fit)
     if chains == 1:
         return 1.0
-    columns = [
-        c
-        for name in fit["posterior"].data_vars
-        for c in result.stacked(fit, "posterior", str(name)).reshape(chains * draws, -1).T[:1000]
-    ]
+    columns = [c for name in fit["posterior"].data_vars for c in result.columns(fit, str(name)).T[:1000]]
     return float(np.mean([ess(column.astype(float), chains) for column in columns[:1000]])) / (chains * draws)
 
 
@@ -133,6 +121,7 @@ def score(
         raise Unsupported(
             "A variational fit is not the posterior that leave-one-out reweights. Score it on test_data in ic.compare."
         )
+    result.need(fit, "posterior")
     problem = None
     if model is not None or estimator == "mdl" or "pointwise" not in fit.children:
         try:
@@ -153,19 +142,18 @@ def score(
         folds = np.array_split(order, record.n if record.n <= SINGLE_POINTS else 10)
         return scores, refit(scores, problem, lam, "mdl", folds, run, None, executor)
 
-    def pointwise(rows: slice) -> np.ndarray:
-        if "pointwise" in fit.children:
-            return result.flat_points(fit["pointwise"], 2).reshape(-1, record.n)[:, rows]
-        assert problem is not None
-        return problem.pointwise(fit, rows)
-
     chains, draws = result.sample_shape(fit)
     if chains * draws < 25:
         raise ValueError(
             f"Leave-one-out by importance sampling needs at least 25 draws, and the fit has {chains * draws}."
         )
     powers = (result.weights_of(fit) if problem is None else problem.point_weights) / lam
-    scores = importance_scores(pointwise, powers, chains, chains * draws, _relative_efficiency(fit))
+    if "pointwise" in fit.children:
+        pointwise: Any = [(slice(None), [result.flat_points(fit["pointwise"], 2).reshape(-1, record.n)])]
+    else:
+        assert problem is not None
+        pointwise = problem.pointwise_blocks(fit)
+    scores = importance_scores(pointwise, powers, chains * draws, _relative_efficiency(fit))
     if problem is not None and 0 < scores.doubtful.size <= max_refits:
         start = {"unconstrained": fit["unconstrained"].to_dataset()} if "unconstrained" in fit.children else None
         return scores, refit(scores, problem, lam, "gibbs", list(scores.doubtful[:, None]), run, start, executor)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy import stats
+from scipy.special import rel_entr
 
 from infocomp import result
 from infocomp.checks import Unsupported
@@ -21,6 +22,7 @@ from infocomp.protocol import Run
 def _gibbs_fit(fit: xr.DataTree, what: str, var_names: Any) -> dict[str, xr.Dataset]:
     if result.check(fit).attrs["estimator"] == "mdl":
         raise Unsupported(f"{what} is about a posterior, and MDL gives a single member.")
+    result.need(fit, "posterior", "information")
     posterior = fit["posterior"].to_dataset()
     return {"posterior": posterior[result.variable_names(posterior, var_names)]}
 
@@ -78,41 +80,57 @@ def _log_density_of_draws(draws: np.ndarray, at: np.ndarray) -> np.ndarray:
     return stats.norm.logpdf(scores[piece] + slope * (u - knots[piece])) + np.log(slope / (scale * np.cosh(u)))
 
 
+def _sample_log_density(sample: np.ndarray, at: np.ndarray, atoms: np.ndarray) -> np.ndarray:
+    """A sample's log mass at the `atoms`, and elsewhere the log density of the rest of it."""
+    ordered, rest = np.sort(sample), sample[~np.isin(sample, atoms)]
+    out = log((np.searchsorted(ordered, at, side="right") - np.searchsorted(ordered, at)) / sample.size)
+    if rest.size > 20 and (smooth := ~np.isin(at, atoms)).any():
+        out[smooth] = _log_density_of_draws(rest, at[smooth]) + np.log(rest.size / sample.size)
+    return out
+
+
+def _atoms(values: np.ndarray, prior: Law | np.ndarray) -> np.ndarray:
+    """The values that have mass of their own, as on a grid, or at zero for a column that may be left out."""
+    if isinstance(prior, Law):
+        return values if prior.discrete else values[:0]
+    seen, counts = np.unique(prior, return_counts=True)
+    whole = values.dtype.kind != "f" or values.size == 1 or seen.size < prior.size / 20
+    return np.union1d(values, seen) if whole else seen[counts > prior.size / 500]
+
+
 def _gain(draws: np.ndarray, prior: Law | np.ndarray, chains: int) -> tuple[float, float]:
     """KL from a marginal prior, given as a law or as draws, to the posterior's draws of one number."""
-    values, inverse, counts = np.unique(draws, return_inverse=True, return_counts=True)
-    discrete = prior.discrete if isinstance(prior, Law) else draws.dtype.kind != "f" or values.size == 1
-    own = np.log(counts / draws.size) if discrete else _log_density_of_draws(draws, values)
+    values, inverse = np.unique(draws, return_inverse=True)
+    atoms = _atoms(values, prior)
+    smooth = ~np.isin(draws, atoms)
     if isinstance(prior, Law):
-        grid = (
-            values
-            if discrete or prior.shape[0] == 1
-            else values[np.unique(np.linspace(0, values.size - 1, 200).astype(int))]
-        )
+        grid = values[np.unique(np.linspace(0, values.size - 1, 200).astype(int))]
+        grid = values if prior.discrete or prior.shape[0] == 1 else grid
         first, second = (
             np.interp(values, grid, Mixture(prior[half::2] if prior.shape[0] > 1 else prior).log_density(grid))
             for half in (0, 1)
         )
-    elif discrete:
-        first, second = (
-            log(
-                np.diff(np.searchsorted(np.sort(prior[half::2]), [values - 0.5, values + 0.5]), axis=0)[0]
-                / prior[half::2].size
-            )
-            for half in (0, 1)
-        )
     else:
-        first, second = (_log_density_of_draws(prior[half::2], values) for half in (0, 1))
-    series = (own - np.logaddexp(first, second) + np.log(2))[inverse]
-    # Fitting a density to the very draws that it is averaged over flatters it by ½ nat per parameter.
-    flattery = (values.size - 1 if discrete else 1.2 * draws.size ** (1 / 3)) / (2 * draws.size)
+        first, second = (_sample_log_density(prior[half::2], values, atoms) for half in (0, 1))
+    series = (_sample_log_density(draws, values, atoms) - np.logaddexp(first, second) + np.log(2))[inverse]
     if not np.isfinite(series).all():
         return np.nan, np.nan
+    # Fitting a density to the very draws that it is averaged over flatters it by ½ nat per parameter.
+    parameters = np.isin(values, atoms).sum() - (not smooth.any()) + 1.2 * smooth.sum() ** (1 / 3)
+    flattery = parameters / (2 * draws.size)
     from_prior = abs(np.nan_to_num((first - second)[inverse].mean(), nan=np.inf, posinf=np.inf, neginf=np.inf)) / 2
-    if not isinstance(prior, Law) and not discrete:
+    if not isinstance(prior, Law) and smooth.any():
         # Beyond the prior's draws its density is extrapolated.
         from_prior += np.mean((draws < np.nanmin(prior)) | (draws > np.nanmax(prior))) * abs(series.mean()) + 0.01
     return max(series.mean() - flattery, 0.0), float(np.linalg.norm([mcse(series, chains), from_prior, 2 * flattery]))
+
+
+def _listed_gain(weights: xr.DataTree, name: str) -> tuple[float, float]:
+    """The exact KL of the member, or of one of the parameters that describe the members."""
+    kinds = np.arange(weights.sizes["member"]) if name == "member" else weights[name].values
+    kinds = np.unique(kinds, return_inverse=True)[1]
+    posterior, prior = (np.bincount(kinds, np.exp(weights[column].values)) for column in ("log_weight", "log_prior"))
+    return float(rel_entr(posterior, prior).sum()), 0.0
 
 
 def information_gain(
@@ -122,7 +140,7 @@ def information_gain(
 
     These are marginals, so each is at most the fit's KL, and they need not add up to it. The posterior's density
     is estimated from its draws. The prior's is exact for a variable with no parents, averaged over the parents'
-    prior for a known family, and otherwise estimated from prior draws.
+    prior for a known family, and otherwise estimated from prior draws. For a list of members, the result is exact.
 
     Parameters
     ----------
@@ -141,13 +159,16 @@ def information_gain(
         ``kl`` and ``mcse``, with one row per number as in ``az.summary``.
     """
     groups, chains = _gibbs_fit(fit, "Information gain", var_names), result.sample_shape(fit)[0]
-    if np.prod(result.sample_shape(fit)) < 100:
+    if result.sample_size(fit) < 100:
         raise ValueError("Information gain needs a fit with at least 100 draws.")
-    problem, rows = problem_of(fit, model, data), {}
+    problem = problem_of(fit, model, data)
     names = [
         str(name) for name in groups["posterior"].data_vars if var_names is not None or name not in problem.derived
     ]
-    for name, prior in problem.prior_marginals(names, Run.of(random_seed, progressbar=False)):
+    run, listed = Run.of(random_seed, progressbar=False), fit["weights"].coords if "weights" in fit.children else ()
+    rows = {name: _listed_gain(fit["weights"], name) for name in names if name in listed}
+    names = [name for name in names if name not in rows]
+    for name, prior in problem.prior_marginals(names, run) if names else ():
         for label, index, draws in result.elements(groups, name):
             place: Any = (slice(None), *(i % length for i, length in zip(index, prior.shape[1:], strict=True)))
             rows[label] = _gain(draws, prior[place], chains)

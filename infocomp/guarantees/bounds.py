@@ -185,6 +185,8 @@ def redundancy(model: Any, truth: Any, *, n: int, estimator: str = "mdl", **opti
 def hellinger(divergence: Any, rho: float) -> tuple[Any, Any]:
     """The sharp lower and upper bounds on D_½ = 2∫(√p − √q)² that a value of D_ρ gives."""
     rho, divergence = checks.fraction(rho, "rho"), checks.floats(divergence, "divergence")[()]
+    if (divergence < 0).any():
+        raise ValueError("divergence must not be negative.")
     return 2 * min(rho, 1 - rho) * divergence, 2 * max(rho, 1 - rho) * divergence
 
 
@@ -238,8 +240,10 @@ def bounded_loss(mean_loss: float, kl: float, n: int, *, delta: float = 0.05, et
     With `eta`, fixed in advance, it is Catoni's form. Without, it inverts the binary KL (Maurer 2004), which is as
     good as the best η, at a cost of ln(2√n).
     """
-    e, n = checks.fraction(mean_loss, "mean_loss", closed=True), checks.count(n, "n")
-    budget = (checks.real(kl, "kl") - np.log(checks.fraction(delta, "delta"))) / n
+    e, n = checks.fraction(mean_loss, "mean_loss", closed=True), checks.count(n, "n", most=10**18)
+    if checks.real(kl, "kl") < 0:
+        raise ValueError(f"kl must not be negative, not {kl}.")
+    budget = (float(kl) - np.log(checks.fraction(delta, "delta"))) / n
     if eta is not None:
         return float(min(np.expm1(-checks.positive(eta, "eta") * e - budget) / np.expm1(-eta), 1.0))
 
@@ -257,7 +261,7 @@ def decoy_failure(n: int, m: int, *, lam: float = 1.0) -> float:
     The truth is uniform on 2m points and has prior ¼. Each of 2ⁿ decoys is uniform on a random half of the points.
     A decoy that covers the sample wins unless (λ − 1)·n > λ·log₂3.
     """
-    n, m = checks.count(n, "n", most=1000), checks.count(m, "m")
+    n, m = checks.count(n, "n", most=1000), checks.count(m, "m", most=10**9)
     if (checks.lam(lam) - 1) * n >= lam * np.log2(3):
         return 0.0
     d = np.arange(n + 1)

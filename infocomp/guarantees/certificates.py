@@ -13,15 +13,11 @@ from scipy.special import xlogy
 from infocomp import checks, result
 from infocomp.checks import Unsupported
 from infocomp.classes.countable import Countable
-from infocomp.classes.densities.classes import PiecewisePolynomials
 from infocomp.classes.finite import FiniteModel
-from infocomp.classes.simplex import Simplex
 from infocomp.guarantees.bounds import bounded_loss
-from infocomp.laws.families import as_law
-from infocomp.models import model_of, need_pointwise, problem_of
-from infocomp.numerics.logspace import blocks
+from infocomp.models import need_pointwise, problem_of
 from infocomp.numerics.montecarlo import mcse
-from infocomp.protocol import Problem, Run
+from infocomp.protocol import Problem
 
 # The share of δ that covers Monte Carlo error, where there is any.
 MONTE_CARLO_SHARE = 0.1
@@ -67,27 +63,27 @@ def _mean_loss(fit: xr.DataTree, problem: Problem, loss: Any, low: float, high: 
                 f"loss must return chains × draws × observations, {(chains, draws, problem.record.n)}, "
                 f"not {values.shape}."
             )
-        parts: Any = [values.reshape(chains * draws, -1)]
+        blocks: Any = [[values.reshape(chains * draws, -1)]]
     else:
         function = LOSSES.get(checks.choice(loss, "loss", [*LOSSES, "log"]), np.negative)
         if loss != "log" and problem.record.measure != "mass":
             raise Unsupported(f"loss={loss!r} needs discrete observations.")
-        parts = (
-            function(problem.pointwise(groups, rows)) for rows in blocks(problem.record.n, chains * draws, 1 << 23)
-        )
-    means = np.zeros(chains * draws)
-    for part in parts:
+        blocks = (map(function, parts) for _, parts in problem.pointwise_blocks(groups))
+
+    def scaled_sums(part: np.ndarray) -> np.ndarray:
         if part.min() < low - 1e-12 or part.max() > high + 1e-12:
             raise ValueError(
                 f"The loss runs from {part.min():.4g} to {part.max():.4g}, outside loss_range ({low:g}, {high:g})."
             )
-        means += (part - low).sum(axis=1) / (high - low) / problem.record.n
+        return (part - low).sum(axis=1) / (high - low)
+
+    means = np.sum([np.concatenate(list(map(scaled_sums, parts))) for parts in blocks], axis=0) / problem.record.n
     if weights is not None:
         return float(weights[weights > 0] @ means), 0.0
+    if means.size == 1 and fit.attrs["estimator"] == "mdl":
+        return float(means[0]), 0.0
     # Draws can all miss a rare large loss, which their variance cannot show.
-    return float(means.mean()), 0.0 if means.size == 1 and fit.attrs["estimator"] == "mdl" else float(
-        np.nan_to_num(mcse(means, chains)) + 2 / means.size
-    )
+    return float(means.mean()), float(np.nan_to_num(mcse(means, chains)) + 2 / means.size)
 
 
 def _ceiling(
@@ -242,86 +238,4 @@ def certify(
     return pd.Series(
         {**found, "kl": table["kl"], "n": n, "delta": delta, "assumptions": " ".join(filter(None, assumptions))},
         dtype=object,
-    )
-
-
-def held_out_divergence(
-    fit: xr.DataTree,
-    model: Any,
-    test_data: Any,
-    *,
-    rho: float = 0.5,
-    delta: float = 0.05,
-    reference: Any = None,
-    random_seed: Any = 0,
-) -> pd.Series:
-    """How far the fit's predictive is from the unknown truth: an estimate of D_ρ, and a lower confidence bound.
-
-    Both compare the predictive p with a flexible density p₀ on data that neither has seen. The bound holds however
-    poor p₀ is; a better p₀ makes it larger. The estimate is low on average, by a term of second order.
-
-    Parameters
-    ----------
-    fit, model
-        A fit and its model, which must have no covariates.
-    test_data
-        Independent observations that the fit has not seen.
-    rho, delta
-        The divergence's order, and the probability that the bound fails.
-    reference
-        p₀, fitted without `test_data`. By default `PiecewisePolynomials`, or a smoothed frequency table, is fitted
-        to the fit's own data.
-    random_seed
-        For the draws from p that are needed. Their error is counted in δ.
-
-    Returns
-    -------
-    pandas.Series
-        ``estimate``, its standard error ``se``, and ``lower_bound``.
-    """
-    rho = checks.fraction(rho, "rho")
-    delta = checks.fraction(delta, "delta")
-    run = Run.of(random_seed, draws=1, chains=1)
-    p = model_of(result.check(fit), model).predictive(fit)
-    y = checks.test_sample(test_data)
-    if getattr(p, "shape", True):
-        raise Unsupported("The held-out divergence needs independent observations with one distribution for all.")
-    if reference is None:
-        if "observed_data" not in fit.children:
-            raise Unsupported("The fit's data were too large to store, so pass a reference= that was fitted to them.")
-        x = result.flat_points(fit["observed_data"]).reshape(-1, *p.event_shape)
-        if isinstance(model, Simplex):
-            x = fit["mean"]["symbol"].values[x]
-        flexible = Simplex(parameters="dirichlet") if p.discrete else PiecewisePolynomials()
-        reference = flexible.predictive(flexible.given(x).gibbs(1.0, run).groups)
-    reference, drawn = as_law(reference, "reference"), p.draw((50_000,), run.rng)
-    if reference.discrete != p.discrete or reference.shape:
-        raise ValueError("reference must be one distribution: a density if the fit's is, and otherwise a mass.")
-    with np.errstate(invalid="ignore"):
-        at_test, at_drawn = (
-            np.nan_to_num(
-                p.log_density(v) - reference.log_density(v) if not p.discrete else p.logpmf(v) - reference.logpmf(v)
-            )
-            for v in (y, drawn)
-        )
-    # For any h > 0, A_ρ ≤ (1−ρ)·E_q h^ρ + ρ·E_p h^(ρ−1). Several clippings of h share δ.
-    clips, rows = np.log([1.2, 1.5, 2.0, 4.0, 10.0, 100.0]), []
-    for clip in clips:
-        ours = (1 - rho) * np.exp(rho * at_test.clip(-clip, clip))
-        theirs = rho * np.exp((rho - 1) * at_drawn.clip(-clip, clip))
-        ranges = np.array([2 * (1 - rho) * np.sinh(rho * clip), 2 * rho * np.sinh((1 - rho) * clip)])
-        slack = np.sqrt((ranges**2 / [ours.size, theirs.size]).sum() * np.log(clips.size / delta) / 2)
-        rows.append(
-            (1 - ours.mean() - theirs.mean(), np.sqrt(ours.var() / ours.size + theirs.var() / theirs.size), slack)
-        )
-    value, se, slack = np.array(rows).T / (rho * (1 - rho))
-    best = int(np.argmax(value - se))
-    return pd.Series(
-        {
-            "estimate": max(value[best], 0.0),
-            "se": se[best],
-            "lower_bound": max((value - slack).max(), 0.0),
-            "rho": rho,
-            "delta": delta,
-        }
     )

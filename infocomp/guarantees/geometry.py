@@ -87,11 +87,7 @@ class Geometry:
             return (two_stage.RULES[estimator](lam, log_prior, -self.n * kl)[1].objective.value / self.n, 0.0, "")
         problem = self._expected.problem
         run = self.run if self.model.sampled else self.run.but(draws=1, chains=1)
-        estimate = (
-            problem.variational(lam, run, "fullrank")
-            if estimator == "variational"
-            else getattr(problem, estimator)(lam, run)
-        )
+        estimate = problem.estimate(lam, estimator, run)
         objective = estimate.complexity.objective
         self.doubts += estimate.complexity.reasons
         obstacles = [problem.record.prior_uses_data, *estimate.complexity.reasons]

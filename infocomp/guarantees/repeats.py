@@ -16,7 +16,8 @@ from infocomp.guarantees.truth import Truth, rows_of
 from infocomp.laws.base import Law
 from infocomp.laws.divergence import divergence
 from infocomp.laws.markov import MarkovSource
-from infocomp.numerics.logspace import blocks, times
+from infocomp.numerics.indices import blocks
+from infocomp.numerics.logspace import times
 from infocomp.protocol import Model, Run
 
 # What each repeat measures at every n, λ and estimator.
@@ -76,11 +77,7 @@ class Study:
             else:
                 problem = (self.model if rows is None else self.model.with_covariates(rows)).given(y[:n])
             for (j, lam), (e, estimator) in product(enumerate(self.lams), enumerate(self.estimators)):
-                estimate = (
-                    problem.variational(lam, run, "fullrank")
-                    if estimator == "variational"
-                    else getattr(problem, estimator)(lam, run)
-                )
+                estimate = problem.estimate(lam, estimator, run)
                 if estimate.complexity.reasons:
                     raise ValueError(
                         f"The fit at n = {n}, λ = {lam:g} is not reliable. {' '.join(estimate.complexity.reasons)}"

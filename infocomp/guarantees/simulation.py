@@ -33,7 +33,7 @@ def _settings(study: Study, repeats: int) -> dict[str, Any]:
         probe = np.r_[model.log_prior.mean(), np.nan_to_num(study.members[2]).mean(axis=0)]
     else:
         problem = (model if covariates is None else model.with_covariates(covariates)).given(y)
-        probe = np.array([getattr(problem, study.estimators[0])(1.0, Run(1, chains=1)).complexity.objective.value])
+        probe = np.array([problem.estimate(1.0, study.estimators[0], Run(1, chains=1)).complexity.objective.value])
     return {
         "model": [model.name, *(f"{value:.7g}" for value in probe)],
         "truth": [f"{value:.7g}" for value in (np.mean(y), np.std(y), np.mean(y[::3]))],

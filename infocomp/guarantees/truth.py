@@ -5,10 +5,12 @@ n·KL(q‖p) + λ·K up to the entropy of q. So every class's resolvability come
 """
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import ndtr
 
@@ -57,9 +59,13 @@ class Truth:
 
 
 def rows_of(covariates: Any, index: Any) -> Any:
-    """Some rows of an array, or of each array of a dict or data frame."""
-    if covariates is None or not hasattr(covariates, "items"):
-        return None if covariates is None else np.asarray(covariates)[index]
+    """Some rows of an array or a data frame, or of each array of a dict."""
+    if covariates is None:
+        return None
+    if isinstance(covariates, pd.DataFrame):
+        return covariates.iloc[index]
+    if not isinstance(covariates, Mapping):
+        return np.asarray(covariates)[index]
     return {name: np.asarray(values)[index] for name, values in covariates.items()}
 
 

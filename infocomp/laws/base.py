@@ -8,7 +8,7 @@ import numpy as np
 from infocomp import checks
 from infocomp.checks import Unsupported
 
-_TAILS = {True: 10.0 ** -np.arange(1, 16), False: np.array([1e-8, 1e-4, 0.02])}
+_TAILS = {True: 10.0 ** -np.array([1, 2, 3, 5, 7, 9, 12, 15]), False: np.array([1e-8, 1e-4, 0.02])}
 
 
 class Law:
@@ -75,6 +75,10 @@ class Law:
             centres = np.quantile(
                 points[len(tails) : len(tails) + 3], np.linspace(0, 1, 200 if fine else 5), method="lower"
             )
+            # Centres far closer together than the narrowest member is wide show nothing more.
+            narrowest = np.min(points[len(tails) + 2] - points[len(tails)])
+            if narrowest > 0:
+                centres = centres[np.unique(np.floor(2 * (centres - centres[0]) / narrowest), return_index=True)[1]]
             points = np.r_[points[: len(tails)].min(axis=1), centres, points[-len(tails) :].max(axis=1)]
         ends = [np.unique(end) for end in self.support()]
         return np.concatenate([points.ravel(), *(end if end.size <= most else end[[0, -1]] for end in ends)])
@@ -109,10 +113,11 @@ class Law:
 
     def rvs(self, size: int | Sequence[int] | None = None, random_state: Any = None) -> np.ndarray:
         """Random values. For a batch, such as the rows of a regression, `size` may end with its shape or not."""
-        full = () if size is None else tuple(np.atleast_1d(size).tolist())
+        full = checks.shape(size, "size")
         if self.shape and full[-len(self.shape) :] == self.shape:
             full = full[: -len(self.shape)]
-        return self.draw(full, np.random.default_rng(random_state))[()]
+        checks.shape(full + self.shape, "size × rows")
+        return self.draw(full, checks.generator(random_state))[()]
 
     def batch_axes(self, x: np.ndarray, count: int) -> np.ndarray:
         """`x` with `count` new axes just before its event axes."""

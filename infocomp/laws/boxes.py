@@ -1,7 +1,9 @@
 """Densities made of log-polynomial pieces: intervals on the line, or boxes in a few dimensions."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numba
@@ -10,8 +12,10 @@ import xarray as xr
 
 from infocomp import checks
 from infocomp.laws.base import Law
+from infocomp.numerics.indices import blocks, ranges
 from infocomp.numerics.logspace import log
 from infocomp.numerics.shapes import NODES, WEIGHTS, exponent, log_normaliser
+from infocomp.numerics.threads import threaded
 
 LINEAR, ASINH, UNIT, STUDENT = 0, 1, 2, 3
 # How far out, in asinh(z), the middle half of the unit interval reaches.
@@ -39,13 +43,9 @@ class Coordinate:
             t = (x - self.centre) / self.scale
         if self.kind == STUDENT:
             return (1 + np.sin(np.arctan(t / _WIDTH))) / 2
-        return (
-            t
-            if self.kind == LINEAR
-            else np.arcsinh(t)
-            if self.kind == ASINH
-            else 0.5 + np.arctan(np.arcsinh(t) / _REACH) / _ANGLE
-        )
+        if self.kind == UNIT:
+            return 0.5 + np.arctan(np.arcsinh(t) / _REACH) / _ANGLE
+        return t if self.kind == LINEAR else np.arcsinh(t)
 
     def backward(self, t: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -67,36 +67,52 @@ class Coordinate:
         return slope if self.kind == ASINH else slope - np.log(_ANGLE * (_REACH + np.arcsinh(z) ** 2 / _REACH))
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"afn", "contract", "arcp"})
-def _add(
+@numba.njit(cache=True, nogil=True, fastmath={"afn", "contract", "arcp"}, error_model="numpy")
+def _add_density(
+    t: np.ndarray,
+    factor: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    theta: np.ndarray,
+    height: np.ndarray,
+    owner: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Add each piece's density, times a factor, at the points inside it. `t` is sorted by its first axis."""
+    low, high = np.searchsorted(t[0], left[:, 0]), np.searchsorted(t[0], right[:, 0])
+    logs = np.empty(factor.size)
+    for p in np.flatnonzero(low < high):
+        values = logs[low[p] : high[p]]
+        values[:] = 0.0
+        for axis in range(len(t)):
+            a, b, shape, points = left[p, axis], right[p, axis], theta[p, axis], t[axis, low[p] : high[p]]
+            for i in range(values.size):
+                inside = a <= points[i] < b
+                values[i] += exponent(shape, 2 * (points[i] - a) / (b - a) - 1) if inside else -np.inf
+        for i in range(values.size):
+            if values[i] > -np.inf:
+                out[owner[p], low[p] + i] += height[p] * factor[low[p] + i] * (np.exp(values[i]) if values[i] else 1.0)
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"afn", "contract", "arcp"}, error_model="numpy")
+def _add_mass(
     t: np.ndarray,
     left: np.ndarray,
     right: np.ndarray,
     theta: np.ndarray,
     height: np.ndarray,
     owner: np.ndarray,
-    partial: bool,
     out: np.ndarray,
 ) -> None:
-    """Add each piece's density, or its mass so far, at the points inside it. `t` is sorted by its first axis."""
-    low, high = np.searchsorted(t[0], left[:, 0]), np.searchsorted(t[0], right[:, 0])
+    """On the line: add each piece's mass so far at the points inside it."""
+    low, high = np.searchsorted(t, left), np.searchsorted(t, right)
     for p in range(owner.size):
-        flat, row = not theta[p].any(), out[owner[p]]
+        flat = not theta[p].any()
         for i in range(low[p], high[p]):
-            value = 0.0
-            for axis in range(len(t)):
-                s = 2 * (t[axis, i] - left[p, axis]) / (right[p, axis] - left[p, axis]) - 1
-                if axis and not left[p, axis] <= t[axis, i] < right[p, axis]:
-                    break
-                if not flat:
-                    value += exponent(theta[p, axis], s)
-            else:
-                value = 1.0 if flat else np.exp(value)
-                if partial and not flat:
-                    value = 0.0
-                    for q in range(NODES.size):
-                        value += WEIGHTS[q] * np.exp(exponent(theta[p, 0], (s + 1) * (NODES[q] + 1) / 2 - 1))
-                row[i] += height[p] * value * (t[0, i] - left[p, 0] if partial else 1.0)
+            share, mean = (t[i] - left[p]) / (right[p] - left[p]), 1.0 if flat else 0.0
+            for q in range(0 if flat else NODES.size):
+                mean += WEIGHTS[q] * np.exp(exponent(theta[p], share * (NODES[q] + 1) - 1))
+            out[owner[p], i] += height[p] * mean * (t[i] - left[p])
 
 
 @dataclass(frozen=True)
@@ -157,33 +173,42 @@ class Boxes(Law):
         masks = ((pieces.coordinates[c], pieces.coordinate == c) for c in np.unique(pieces.coordinate))
         return [(axes, pieces[mask], height[mask]) for axes, mask in masks]
 
-    def _table(self, x: np.ndarray, cumulative: bool) -> np.ndarray:
-        """The log density or the cdf of every member at every row of x: points × members."""
-        order, count = np.argsort(x[:, 0]), self.shape[0] if self.shape else 1
-        x, total = x[order], None
+    def _placed(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, Pieces, np.ndarray]]:
+        """For each coordinate: the points on it, axes × points, and its pieces with their heights."""
         for axes, pieces, height in self._parts:
             t = np.array([axis.forward(column) for axis, column in zip(axes, x.T, strict=True)])
             if len(self._parts) == 1 or axes[0].kind != UNIT:
                 # A stated support includes its upper end.
                 t = np.where((t == pieces.right.max(axis=0)[:, None]) & self._closed, np.nextafter(t, -np.inf), t)
-            out = np.zeros((count, len(x) + cumulative))
-            if cumulative:
-                np.add.at(out, (pieces.owner, np.searchsorted(t[0], pieces.right[:, 0])), pieces.mass)
-                out = np.cumsum(out, axis=1)
-            _add(t, pieces.left, pieces.right, pieces.theta, height, pieces.owner, cumulative, out)
-            if cumulative:
-                total = out[:, :-1] + (0.0 if total is None else total)
-            else:
-                slope = sum(axis.log_slope(column) for axis, column in zip(axes, x.T, strict=True))
-                out = log(out) + slope
-                total = (
-                    out
-                    if total is None
-                    else np.logaddexp(total, out, out=np.maximum(total, out), where=(total > -np.inf) & (out > -np.inf))
-                )
-        assert total is not None
-        values = np.empty(total.shape[::-1])
-        values[order] = np.where(np.isnan(x).any(axis=1), np.nan, total).T
+            yield t, pieces, height
+
+    def _log_densities(self, x: np.ndarray) -> np.ndarray:
+        """Members × rows of x, which ascend in their first column."""
+        slopes = np.nan_to_num(
+            [sum(a.log_slope(v) for a, v in zip(axes, x.T, strict=True)) for axes, *_ in self._parts]
+        )
+        least, out = slopes.min(axis=0), np.zeros((prod(self.shape), len(x)))
+        for (t, p, height), factor in zip(self._placed(x), np.exp((slopes - least).clip(max=690)), strict=True):
+            _add_density(t, factor, p.left, p.right, p.theta, height, p.owner, out)
+        return log(out) + least
+
+    def _masses(self, x: np.ndarray) -> np.ndarray:
+        """The same for the cdf."""
+        out, passed = np.zeros((prod(self.shape), len(x))), np.zeros((prod(self.shape), len(x) + 1))
+        for (t,), p, height in self._placed(x):
+            np.add.at(passed, (p.owner, np.searchsorted(t, p.right[:, 0])), p.mass)
+            _add_mass(t, p.left[:, 0], p.right[:, 0], p.theta[:, 0], height, p.owner, out)
+        return out + np.cumsum(passed[:, :-1], axis=1)
+
+    def _table(self, x: np.ndarray, cumulative: bool) -> np.ndarray:
+        """The log density or the cdf of every member at every row of x: points × members."""
+        order, values = np.argsort(x[:, 0]), np.empty((len(x), prod(self.shape)))
+
+        def fill(part: slice) -> None:
+            values[order[part]] = (self._masses if cumulative else self._log_densities)(x[order[part]]).T
+
+        threaded(fill, blocks(len(x), min(self.pieces.owner.size, 4000), 1 << 20))
+        values[np.isnan(x).any(axis=1)] = np.nan
         return values
 
     @cached_property
@@ -245,6 +270,5 @@ class Boxes(Law):
             return super().__getitem__(index)
         order = np.argsort(self.pieces.owner, kind="stable")
         bounds = np.searchsorted(self.pieces.owner[order], np.arange(self.shape[0] + 1))
-        rows = [order[bounds[i] : bounds[i + 1]] for i in chosen.ravel()]
-        owner = np.repeat(np.arange(len(rows)), [len(r) for r in rows])
-        return Boxes(replace(self.pieces[np.concatenate(rows)], owner=owner), len(rows) if chosen.ndim else None)
+        rows, owner = ranges(bounds[chosen.ravel()], np.diff(bounds)[chosen.ravel()])
+        return Boxes(replace(self.pieces[order[rows]], owner=owner), chosen.size if chosen.ndim else None)

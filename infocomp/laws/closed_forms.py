@@ -21,10 +21,12 @@ def over_rho(function: Callable[[Any], Any], z: Any, rho: float) -> Any:
 def integrand(log_q: np.ndarray, log_p: np.ndarray, rho: float) -> np.ndarray:
     """[(1−ρ)q + ρp − q^(1−ρ) p^ρ] / (ρ(1−ρ)): never negative, and free of cancellation as ρ → 0."""
     with np.errstate(all="ignore"):
-        q, ratio = np.exp(log_q), log_p - log_q
-        values = (np.exp(log_p) - q - q * over_rho(np.expm1, ratio, rho)) / (1 - rho)
+        q, p, ratio = np.exp(log_q), np.exp(log_p), log_p - log_q
+        values = (p - q - q * over_rho(np.expm1, ratio, rho)) / (1 - rho)
+        if np.max(ratio, initial=0.0) <= 600 and np.isfinite(values.sum()):
+            return np.maximum(values, 0.0)
         # Where q is nothing beside p, only p's share is left.
-        values = np.where((ratio > 600) | (log_q == -np.inf), np.exp(log_p) / (1 - rho), values)
+        values = np.where((ratio > 600) | (log_q == -np.inf), p / (1 - rho), values)
         return np.where((log_p == -np.inf) & (log_q > -np.inf) & (rho == 0), np.inf, np.fmax(values, 0.0))
 
 

@@ -10,7 +10,9 @@ from infocomp.laws.base import Law
 from infocomp.laws.closed_forms import closed_form, integrand, log_form, over_rho
 from infocomp.laws.families import Family
 from infocomp.laws.mixture import Mixture
-from infocomp.numerics.logspace import blocks, log, logsumexp
+from infocomp.numerics.indices import blocks
+from infocomp.numerics.logspace import log, logsumexp
+from infocomp.numerics.threads import threaded
 
 _NODES, _WEIGHTS = legendre.leggauss(12)
 # The two highest Legendre coefficients of a panel show how far it is from resolved.
@@ -47,9 +49,9 @@ def _log_density(law: Law, x: np.ndarray) -> np.ndarray:
 
 def _terms(q: Law, p: Law, x: np.ndarray, rho: float) -> tuple[np.ndarray, np.ndarray]:
     """At the points x: the integrand of D_ρ and both densities, and the logarithm of the affinity's integrand."""
-    log_q, log_p = np.broadcast_arrays(_log_density(q, x), _log_density(p, x))
-    log_affinity = (1 - rho) * log_q + rho * log_p if rho else np.zeros_like(log_q)
-    return np.stack([integrand(log_q, log_p, rho), np.exp(log_q), np.exp(log_p)]), log_affinity
+    log_q, log_p = _log_density(q, x), _log_density(p, x)
+    values = np.stack(np.broadcast_arrays(integrand(log_q, log_p, rho), np.exp(log_q), np.exp(log_p)))
+    return values, (1 - rho) * log_q + rho * log_p if rho else np.zeros_like(values[0])
 
 
 def _with_tails(parts: np.ndarray, rho: float) -> np.ndarray:
@@ -62,13 +64,27 @@ def _with_tails(parts: np.ndarray, rho: float) -> np.ndarray:
     return total
 
 
+def _needed(q: Law, p: Law, x: np.ndarray, rho: float, reach: np.ndarray) -> np.ndarray:
+    """As much of `reach` as either law has mass at `x`. Near ρ = 0 the logarithm can outweigh any decay."""
+    if rho < 0.01 or reach.size <= 2:
+        return reach
+    heights = np.maximum(_log_density(q, x).max(axis=1), _log_density(p, x).max(axis=1))
+    return reach[: np.flatnonzero(np.r_[True, heights + np.log(reach) > -50])[-1] + 1]
+
+
 def _quadrature(q: Law, p: Law, rho: float, fine: bool) -> tuple[np.ndarray, np.ndarray]:
     """One adaptive grid for a whole batch; a panel is halved while any member finds it rough."""
     tolerance = 1e-11 if fine else 1e-5
     marks = np.unique(np.r_[q.landmarks(fine), p.landmarks(fine)])
     marks = marks[np.abs(marks) < 1e250]
     reach = (marks[-1] - marks[0]) * 16.0 ** np.arange(-1, 25 if fine or not rho else 1)
-    edges = np.unique(np.r_[marks[0] - reach, marks, marks[-1] + reach])
+    edges = np.unique(
+        np.r_[
+            marks[0] - _needed(q, p, marks[0] - reach, rho, reach),
+            marks,
+            marks[-1] + _needed(q, p, marks[-1] + reach, rho, reach),
+        ]
+    )
     left, right, home = edges[:-1], edges[1:], np.arange(len(edges) - 1)
     members = int(np.prod(np.broadcast_shapes(q.shape, p.shape)))
     parts = np.zeros((len(home), members))
@@ -78,7 +94,7 @@ def _quadrature(q: Law, p: Law, rho: float, fine: bool) -> tuple[np.ndarray, np.
     used = 0
     for depth in range(60 if fine else 12):
         rough = np.zeros(left.size, dtype=bool)
-        for rows in blocks(left.size, members * _NODES.size, 1 << 17):
+        for rows in blocks(left.size, members * _NODES.size, 1 << 16):
             half = (right[rows] - left[rows])[:, None] / 2
             values, affinity = _terms(q, p, (left[rows, None] + half * (1 + _NODES)).ravel(), rho)
             values = values.reshape(3, len(half), _NODES.size, members)
@@ -185,7 +201,10 @@ def divergence(q: Law, p: Law, rho: float, rng: np.random.Generator, *, fine: bo
         raise ValueError("The two distributions must both be densities or both be masses, on the same space.")
     if hasattr(q, "alphabet") and hasattr(p, "alphabet") and q.alphabet != p.alphabet:
         raise ValueError("The two distributions have different alphabets. Give both classes the same alphabet=.")
-    shape = np.broadcast_shapes(q.shape, p.shape)
+    try:
+        shape = np.broadcast_shapes(q.shape, p.shape)
+    except ValueError:
+        raise ValueError(f"The two distributions have {q.shape} and {p.shape} rows, which do not match.") from None
     # D_ρ(q‖p) = D_(1−ρ)(p‖q), so the formulas need only ρ ≤ ½.
     flip, small = rho > 0.5, min(rho, 1 - rho)
     with np.errstate(all="ignore"):
@@ -202,7 +221,9 @@ def divergence(q: Law, p: Law, rho: float, rng: np.random.Generator, *, fine: bo
         # Each row of q shares one grid with all the members of p along p's extra leading axis, if it has one.
         extra = min(len(shape) - len(q.shape), 1)
         out = np.empty((2, *shape))
-        for row in np.ndindex(shape[extra:]):
+
+        @np.errstate(all="ignore")
+        def fill(row: tuple[int, ...]) -> None:
             one, many = _row(q, row, 0), _row(p, row, extra)
             found = np.concatenate(
                 [integrate(one, many[part], fine) for part in blocks(many.shape[0], 1, 64 if fine else 4096)]
@@ -214,4 +235,6 @@ def divergence(q: Law, p: Law, rho: float, rng: np.random.Generator, *, fine: bo
             for i in np.flatnonzero(found[1] > (1e-8 if fine else 1e-3)) if len(many.shape) == 1 else ():
                 found[:, i] = integrate(one, many[i], True)[:, 0]
             out[np.index_exp[:, ...] + row] = found.reshape(2, *many.shape)
+
+        threaded(fill, np.ndindex(shape[extra:]))
     return Divergence(out[0], out[1], "sum" if q.discrete else "quadrature", rho)

@@ -2,14 +2,22 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import stats
+from scipy.special import ndtr
 
 from infocomp import checks
 from infocomp.laws.base import Law, Stack
+from infocomp.laws.formulas import LOG_DENSITIES
 from infocomp.numerics.logspace import log
+
+
+def _unrepeated(array: np.ndarray) -> np.ndarray:
+    """A broadcast array with length 1 along the axes that only repeat it."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
 class Family(Law):
@@ -18,8 +26,9 @@ class Family(Law):
     def __init__(self, generator: Any, **parameters: Any) -> None:
         self.generator, self.discrete = generator, isinstance(generator, stats.rv_discrete)
         defaults = {"loc": 0.0} if self.discrete else {"loc": 0.0, "scale": 1.0}
-        self.parameters = {name: np.asarray(value, dtype=float) for name, value in (defaults | parameters).items()}
-        self.shape = np.broadcast_shapes(*(value.shape for value in self.parameters.values()))
+        arrays = {name: np.asarray(value) for name, value in (defaults | parameters).items()}
+        self.shape = np.broadcast_shapes(*(value.shape for value in arrays.values()))
+        self.parameters = {name: _unrepeated(value).astype(float, copy=False) for name, value in arrays.items()}
         # The name is trusted only for SciPy's own families.
         name = str(getattr(generator, "name", ""))
         self.name = name if type(getattr(stats, name, None)) is type(generator) else ""
@@ -30,20 +39,29 @@ class Family(Law):
         names = [*(frozen.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
         return cls(frozen.dist, **dict(zip(names, frozen.args, strict=False)), **frozen.kwds)
 
+    def _full(self, values: np.ndarray) -> np.ndarray:
+        """Values with any axis of the batch along which no parameter varies."""
+        shape = np.broadcast_shapes(np.shape(values), self.shape)
+        return values if np.shape(values) == shape else np.broadcast_to(values, shape).copy()
+
+    @np.errstate(all="ignore")
     def log_density(self, x: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            if self.name in ("norm", "laplace"):
-                # Ten times faster than SciPy's general route, and free of its underflow in Laplace's tails.
-                z = (x - self.parameters["loc"]) / self.parameters["scale"]
-                core = z * z / 2 + np.log(2 * np.pi) / 2 if self.name == "norm" else np.abs(z) + np.log(2)
-                return -core - np.log(self.parameters["scale"])
-            return (self.generator.logpmf if self.discrete else self.generator.logpdf)(x, **self.parameters)
+        general = partial(self.generator.logpmf if self.discrete else self.generator.logpdf, x, **self.parameters)
+        shapes = dict(self.parameters)
+        z, scale = x - shapes.pop("loc"), shapes.pop("scale", 1.0)
+        if self.name not in LOG_DENSITIES or (self.discrete and (z % 1).any()):
+            return self._full(general())
+        values = LOG_DENSITIES[self.name](z / scale, **shapes) - np.log(scale)
+        return self._full(values if np.isfinite(values.sum()) else np.where(np.isfinite(values), values, general()))
 
     def cdf(self, x: Any) -> np.ndarray:
-        return self.generator.cdf(x, **self.parameters)
+        x = checks.floats(x, "x")
+        if self.name == "norm":
+            return self._full(ndtr((x - self.parameters["loc"]) / self.parameters["scale"]))
+        return self._full(self.generator.cdf(x, **self.parameters))
 
     def ppf(self, q: Any) -> np.ndarray:
-        return self.generator.ppf(q, **self.parameters)
+        return self._full(self.generator.ppf(checks.floats(q, "q"), **self.parameters))
 
     def support(self) -> tuple[Any, Any]:
         return self.generator.support(**self.parameters)
@@ -53,8 +71,10 @@ class Family(Law):
         return np.asarray(self.generator.rvs(size=size + self.shape, random_state=rng, **whole))
 
     def __getitem__(self, index: Any) -> "Family":
-        parts = {name: np.broadcast_to(value, self.shape)[index] for name, value in self.parameters.items()}
-        return Family(self.generator, **parts)
+        varying = {name: value for name, value in self.parameters.items() if value.size > 1} or self.parameters
+        parts = {name: np.broadcast_to(value, self.shape)[index] for name, value in varying.items()}
+        fixed = {name: value.item() for name, value in self.parameters.items() if name not in parts}
+        return Family(self.generator, **parts, **fixed)
 
 
 class Table(Law):
@@ -84,12 +104,12 @@ class Table(Law):
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         valid = (x >= 0) & (x < self.log_masses.shape[-1]) & (x == np.floor(x))
-        return np.where(valid, self._look_up(self.log_masses, x), -np.inf)
+        return np.where(valid, self._look_up(self.log_masses, x), np.where(np.isnan(x), np.nan, -np.inf))
 
     def cdf(self, x: Any) -> np.ndarray:
         x = checks.floats(x, "x")
         totals = np.cumsum(np.exp(self.log_masses), axis=-1)
-        return np.where(x < 0, 0.0, self._look_up(totals / totals[..., -1:], x))[()]
+        return np.where(x >= 0, self._look_up(totals / totals[..., -1:], x), np.where(x < 0, 0.0, np.nan))[()]
 
     def support(self) -> tuple[Any, Any]:
         return 0, self.log_masses.shape[-1] - 1
@@ -117,10 +137,11 @@ class Atoms(Law):
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         place = np.searchsorted(self.values, x).clip(max=self.values.size - 1)
-        return self.table.log_density(np.where(self.values[place] == x, place, -1))
+        return self.table.log_density(np.where(self.values[place] == x, place, np.where(np.isnan(x), x, -1)))
 
     def cdf(self, x: Any) -> np.ndarray:
-        return self.table.cdf(np.searchsorted(self.values, checks.floats(x, "x"), side="right") - 1)
+        x = checks.floats(x, "x")
+        return self.table.cdf(np.where(np.isnan(x), x, np.searchsorted(self.values, x, side="right") - 1))
 
     def support(self) -> tuple[Any, Any]:
         return self.values[0], self.values[-1]
@@ -208,6 +229,12 @@ def as_law(value: Any, name: str = "A distribution") -> Law:
     return law
 
 
+def _column(families: Sequence[Family], name: str) -> np.ndarray:
+    """One parameter of each; a value that they share is held once."""
+    values = np.array([law.parameters[name] for law in families])
+    return np.broadcast_to(values[0], values.shape) if (values == values[0]).all() else values
+
+
 def stack(laws: Sequence[Law]) -> Law:
     """Single laws as one batch, vectorised if they are of one family."""
     first = laws[0]
@@ -218,7 +245,7 @@ def stack(laws: Sequence[Law]) -> Law:
     families = [law for law in laws if isinstance(law, Family) and law.name and law.name == getattr(first, "name", "")]
     if len(families) == len(laws):
         names = families[0].parameters
-        return Family(families[0].generator, **{name: [law.parameters[name] for law in families] for name in names})
+        return Family(families[0].generator, **{name: _column(families, name) for name in names})
     tables = [law.log_masses for law in laws if isinstance(law, Table)]
     if len(tables) == len(laws) and len({table.size for table in tables}) == 1:
         return Table(np.array(tables))

@@ -8,7 +8,8 @@ from infocomp import checks
 from infocomp.laws.base import Law
 from infocomp.laws.closed_forms import tables
 from infocomp.laws.families import Table
-from infocomp.numerics.logspace import blocks, log, times
+from infocomp.numerics.indices import blocks
+from infocomp.numerics.logspace import log, times
 
 
 class MarkovSource(Law):
@@ -54,10 +55,10 @@ class MarkovSource(Law):
 
     def rvs(self, size: Any = None, random_state: Any = None) -> np.ndarray:
         """One sequence of `size` symbols."""
-        rng = np.random.default_rng(random_state)
+        rng = checks.generator(random_state)
         ends = np.cumsum(self.table, axis=-1)[:, :-1].tolist()
         out, context, lead = [], 0, self.k ** max(self.depth - 1, 0)
-        for i, u in enumerate(rng.random(checks.count(size, "size")).tolist()):
+        for i, u in enumerate(rng.random(checks.count(size, "size", most=checks.MAX_SIZE)).tolist()):
             out.append(int(u * self.k) if i < self.uniform else sum(end <= u for end in ends[context]))
             context = out[-1] * lead + context // self.k if self.depth else 0
         return np.array(out)

@@ -1,13 +1,23 @@
 """The posterior predictive: a weighted average of the members of a batch."""
 
 from collections.abc import Callable
+from functools import reduce
+from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
+from scipy.optimize.elementwise import find_root
+from scipy.special import ndtri
 
 from infocomp import checks
 from infocomp.laws.base import Law
-from infocomp.numerics.logspace import blocks, choose, logsumexp, normalised
+from infocomp.laws.families import Family, Table
+from infocomp.numerics.indices import blocks
+from infocomp.numerics.logspace import choose, logsumexp, normalised, resample
+from infocomp.numerics.threads import CORES, threaded
+
+_BLOCK = 1 << 16
 
 
 class Mixture(Law):
@@ -25,32 +35,69 @@ class Mixture(Law):
         self.integrable = members.integrable
         self.cost = members.cost
 
-    def _average(self, x: np.ndarray, reduce: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        points = x.shape[: x.ndim - len(self.event_shape)]
+    def _broadcast(self, points: tuple[int, ...], name: str) -> tuple[int, ...]:
         try:
-            shape = np.broadcast_shapes(points, self.shape)
+            return np.broadcast_shapes(points, self.shape)
         except ValueError:
             raise ValueError(
-                f"This predictive has one distribution per row, with shape {self.shape}, and x of shape {x.shape} "
-                "does not broadcast against it. For a grid at every row, pass grid[:, None]."
+                f"This predictive has one distribution per row, with shape {self.shape}, and {name} of shape {points} "
+                f"does not broadcast against it. For the same values at every row, pass {name}[:, None]."
             ) from None
-        flat = np.broadcast_to(x, shape + self.event_shape).reshape(
-            -1, 1, *shape[len(shape) - len(self.shape) :], *self.event_shape
-        )
-        log_weights = self.log_weights.reshape(-1, *[1] * len(self.shape))
-        parts = [
-            reduce(flat[rows], log_weights) for rows in blocks(len(flat), int(np.prod(self.members.shape)), 1 << 18)
-        ]
-        return np.concatenate(parts).reshape(shape) if parts else np.empty(shape)
+
+    def _average(self, x: np.ndarray, mean: Callable[[Law, np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+        """`mean(members, points, log weights)` on blocks of points and rows that stay in the processor's cache."""
+        shape = self._broadcast(x.shape[: x.ndim - len(self.event_shape)], "x")
+        inner = shape[len(shape) - len(self.shape) :]
+        flat = np.broadcast_to(x, shape + self.event_shape).reshape(-1, 1, *inner, *self.event_shape)
+        log_weights, out = self.log_weights.reshape(-1, *[1] * len(self.shape)), np.empty((len(flat), *inner))
+        plain = isinstance(self.members, Family | Table)
+        cut = plain and self.shape and self.shape == inner
+        # Each of these is an index into the first axis of rows, or no index at all.
+        rows = [(part,) for part in blocks(inner[0], log_weights.size * prod(inner[1:]), _BLOCK)] if cut else [()]
+        members = [self.members[(slice(None), *part)] if part else self.members for part in rows]
+
+        def work(task: tuple[slice, int]) -> None:
+            points, part = task[0], rows[task[1]]
+            out[(points, *part)] = mean(members[task[1]], flat[(points, slice(None), *part)], log_weights)
+
+        points = blocks(len(flat), prod(members[0].shape), _BLOCK if plain else 1 << 20)
+        threaded(work, product(points, range(len(rows))), CORES if plain else 1)
+        return out.reshape(shape)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
-        return self._average(x, lambda part, weights: logsumexp(self.members.log_density(part) + weights, axis=1))
+        return self._average(x, lambda law, part, weights: logsumexp(law.log_density(part) + weights, axis=1))
 
     def cdf(self, x: Any) -> np.ndarray:
-        total = self._average(
-            checks.floats(x, "x"), lambda part, weights: (self.members.cdf(part) * np.exp(weights)).sum(axis=1)
-        )
+        x = checks.floats(x, "x")
+        total = self._average(x, lambda law, part, weights: (law.cdf(part) * np.exp(weights)).sum(axis=1))
         return np.minimum(total, 1.0)[()]
+
+    def ppf(self, q: Any) -> np.ndarray:
+        """A few members' quantiles bracket the mixture's, and on the normal scale its cdf is nearly straight."""
+        q = checks.floats(q, "q")
+        shape = self._broadcast(q.shape, "q")
+        if not isinstance(self.members, Family) or not q.size or not ((q > 0) & (q < 1)).all():
+            return super().ppf(q)
+        rows = list(blocks(self.shape[0], self.members.shape[0])) if len(self.shape) == 1 else []
+        if len(rows) > 1:
+            return np.concatenate(threaded(lambda part: self[part].ppf(np.broadcast_to(q, shape)[..., part]), rows), -1)
+        some = self.members[resample(self.log_weights, 16, np.random.default_rng(0))]
+        guesses = some.ppf(np.broadcast_to(q, shape).reshape(-1, 1, *shape[len(shape) - len(self.shape) :]))
+        low, high = (end(guesses, axis=1).reshape(shape) for end in (np.min, np.max))
+        margin = high - low + self.discrete + 1e-9 * np.abs(low)
+        last = np.array(low)
+
+        def excess(x: np.ndarray, place: np.ndarray, score: np.ndarray) -> np.ndarray:
+            last.flat[place] = x
+            levels = np.ravel(self.cdf(np.floor(last) if self.discrete else last))[place]
+            return ndtri(levels).clip(-40, 40) - score + 1e-14 * self.discrete
+
+        tolerances = {"xatol": 0.9} if self.discrete else {"fatol": 1e-13}
+        places = np.arange(low.size).reshape(shape)
+        found = find_root(excess, (low - margin, high + margin), args=(places, ndtri(q)), tolerances=tolerances)
+        if not found.success.all() or (self.discrete and (guesses % 1).any()):
+            return super().ppf(q)
+        return (np.floor(found.bracket[1]) if self.discrete else found.x)[()]
 
     def support(self) -> tuple[Any, Any]:
         low, high = (np.broadcast_to(end, self.members.shape) for end in self.members.support())
@@ -87,14 +134,8 @@ class Blend(Law):
         self.cost = max(law.cost for law in laws)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
-        return logsumexp(
-            np.array(
-                np.broadcast_arrays(
-                    *(w + law.log_density(x) for w, law in zip(self.log_weights, self.laws, strict=True))
-                )
-            ),
-            axis=0,
-        )
+        terms = (w + law.log_density(x) for w, law in zip(self.log_weights, self.laws, strict=True))
+        return reduce(np.logaddexp, terms)
 
     def cdf(self, x: Any) -> np.ndarray:
         return np.minimum(sum(np.exp(w) * law.cdf(x) for w, law in zip(self.log_weights, self.laws, strict=True)), 1.0)

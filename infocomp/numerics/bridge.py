@@ -14,7 +14,8 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from infocomp.numerics.gaussian import Gaussian, GaussianMixture
-from infocomp.numerics.montecarlo import ess, psis
+from infocomp.numerics.montecarlo import ess
+from infocomp.numerics.pareto import tail_shape
 from infocomp.numerics.warps import Funnel, Marginal
 
 type LogDensity = Callable[[np.ndarray], np.ndarray]
@@ -76,7 +77,7 @@ def solve(at_target: np.ndarray, at_proposal: np.ndarray, chains: int, proposal_
     overlap = float(ours.mean() + theirs.mean())
     # Rare draws may be missing from a sample altogether, which its variance cannot show.
     floor = min(1.0, float(np.std(np.clip(at_target - log_z, -1, 1)))) / at_proposal.size
-    k = psis(np.log(theirs + 1e-300))[1] if overlap < 0.05 else 0.0
+    k = tail_shape(theirs) if overlap < 0.05 else 0.0
     walls = bool(np.isneginf(at_proposal).any())
     return Bridge(float(log_z), float(np.sqrt(variance) + floor + 1e-9), overlap, walls, k)
 

@@ -35,3 +35,8 @@ def digest(total: int) -> str:
 def fingerprint(values: np.ndarray) -> str:
     """Depends on the values and their order, not on their dtype or layout."""
     return digest(checksum(values))
+
+
+def weights_fingerprint(weights: np.ndarray | None) -> str:
+    """Empty if the observations count once each."""
+    return "" if weights is None or (weights == 1).all() else fingerprint(weights)

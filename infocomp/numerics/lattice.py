@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+import numba
 import numpy as np
+from scipy import fft
 from scipy.optimize import brentq
 from scipy.special import gammaln, xlogy
 
@@ -45,14 +47,36 @@ class _Window:
         return cls(start + int(kept[0]), values[kept[0] : kept[-1] + 1])
 
     def plus(self, other: "_Window", last: int) -> "_Window":
-        return _Window.of(self.start + other.start, np.convolve(self.values, other.values), last)
+        """The law of the sum. A Fourier transform leaves noise of 1e-16 of the peak, below which it is cut off."""
+        a, b = self.values, other.values
+        if min(a.size, b.size) < 500:
+            return _Window.of(self.start + other.start, np.convolve(a, b), last)
+        length = fft.next_fast_len(a.size + b.size, real=True)
+        values = fft.irfft(fft.rfft(a, length) * fft.rfft(b, length), length)
+        return _Window.of(self.start + other.start, np.where(values > 2e-15 * values.max(), values, 0.0), last)
 
     @property
     def index(self) -> np.ndarray:
         return self.start + np.arange(self.values.size)
 
     def at(self, index: np.ndarray) -> np.ndarray:
-        return np.r_[0.0, self.values, 0.0][np.clip(index - self.start + 1, 0, self.values.size + 1)]
+        inside = (index >= self.start) & (index < self.start + self.values.size)
+        return self.values.take(index - self.start, mode="clip") * inside
+
+
+@numba.njit(cache=True, nogil=True)
+def _pick(factor: np.ndarray, before: np.ndarray, sums: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """For each of `sums`, the first i at which Σ factor[i] × before[sum − i] passes its target."""
+    out = np.zeros(sums.size, dtype=np.int64)
+    for draw in range(sums.size):
+        left = targets[draw]
+        for i in range(max(sums[draw] - before.size + 1, 0), min(sums[draw] + 1, factor.size)):
+            mass = factor[i] * before[sums[draw] - i]
+            if mass > 0:
+                out[draw], left = i, left - mass
+                if left <= 0:
+                    break
+    return out
 
 
 class LatticePosterior:
@@ -73,13 +97,10 @@ class LatticePosterior:
             return repeats @ (tilted @ c / tilted.sum(axis=1)) - m
 
         reach = np.arcsinh(m * (powers.sum() + 60.0))
-        t = (
-            reach
-            if excess(reach) >= 0
-            else -reach
-            if excess(-reach) <= 0
-            else brentq(excess, -reach, reach, xtol=0.2 / (powers.sum() + powers.size))
-        )
+        if excess(reach) >= 0 or excess(-reach) <= 0:
+            t = reach if excess(reach) >= 0 else -reach
+        else:
+            t = brentq(excess, -reach, reach, xtol=0.2 / (powers.sum() + powers.size))
         tilted = logs - np.sinh(t) / m * c
         totals = logsumexp(tilted, axis=1)
         kinds = [_Window.of(0, np.exp(row - total), m) for row, total in zip(tilted, totals, strict=True)]
@@ -106,12 +127,8 @@ class LatticePosterior:
         """Draws of c, one symbol at a time from the last."""
         left, out = np.full(size, self.m), np.empty((size, len(self._factors)), dtype=int)
         for a in reversed(range(len(self._factors))):
-            distinct, same = np.unique(left, return_inverse=True)
-            factor = self._factors[a]
-            ends = np.cumsum(factor.values * self._before[a].at(distinct[:, None] - factor.index), axis=1)
-            position = np.searchsorted(
-                (ends / ends[:, -1:] + np.arange(len(ends))[:, None]).ravel(), same + rng.random(size), side="right"
-            )
-            out[:, a] = factor.start + position - same * ends.shape[1]
+            factor, before = self._factors[a], self._before[a]
+            targets = self._before[a + 1].at(left) * rng.random(size)
+            out[:, a] = factor.start + _pick(factor.values, before.values, left - factor.start - before.start, targets)
             left = left - out[:, a]
         return out

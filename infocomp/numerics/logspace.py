@@ -1,6 +1,5 @@
 """Weights held as logarithms, with the convention 0·∞ = 0."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,14 @@ def logsumexp(a: np.ndarray, axis: int | None = None, keepdims: bool = False) ->
     top = np.max(a, axis=axis, keepdims=True)
     top = np.where(np.isfinite(top), top, 0.0)
     with np.errstate(divide="ignore", over="ignore"):
-        total = np.log(np.sum(np.exp(a - top), axis=axis, keepdims=True)) + top
+        shifted = np.asarray(a - top)
+        total = np.log(np.sum(np.exp(shifted, out=shifted), axis=axis, keepdims=True)) + top
     return total if keepdims else np.squeeze(total, axis=axis)[()]
+
+
+def log_mean_exp(a: np.ndarray, axis: int | None = None) -> Any:
+    """ln of the mean of exp(a)."""
+    return logsumexp(a, axis) - np.log(a.size if axis is None else a.shape[axis])
 
 
 def normalised(log_weights: np.ndarray, axis: int | None = None) -> np.ndarray:
@@ -49,6 +54,18 @@ def choose(log_weights: np.ndarray, size: Any, rng: np.random.Generator) -> np.n
     return rng.choice(len(log_weights), size=size, p=np.exp(normalised(log_weights)))
 
 
+def choose_each(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One index for each vector of probabilities along the last axis."""
+    return (probabilities.cumsum(axis=-1)[..., :-1] < rng.random((*probabilities.shape[:-1], 1))).sum(axis=-1)
+
+
+def combined(scores: np.ndarray, maximise: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The maximum or the log sum along the last axis, and the probability that it gives each option."""
+    if maximise:
+        return scores.max(axis=-1), np.eye(scores.shape[-1])[scores.argmax(axis=-1)]
+    return logsumexp(scores, axis=-1), np.exp(normalised(scores, axis=-1))
+
+
 def log_dirichlet(concentration: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The logarithms of Dirichlet draws along the last axis; they stay finite for tiny concentrations."""
     return normalised(log_gamma(concentration, rng), axis=-1)
@@ -57,9 +74,3 @@ def log_dirichlet(concentration: np.ndarray, rng: np.random.Generator) -> np.nda
 def log_gamma(shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The logarithms of Gamma draws."""
     return np.log(rng.gamma(shape + 1)) - rng.exponential(size=shape.shape) / shape
-
-
-def blocks(length: int, width: int, budget: int = 1 << 20) -> Iterator[slice]:
-    """Cut `length` rows of `width` numbers into slices of about `budget` numbers."""
-    step = max(1, budget // max(width, 1))
-    return (slice(i, min(i + step, length)) for i in range(0, length, step))

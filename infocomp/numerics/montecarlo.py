@@ -3,8 +3,6 @@
 import numpy as np
 from arviz_stats.base import array_stats
 
-from infocomp.numerics.logspace import normalised
-
 LEAST_DRAWS = 8
 
 
@@ -33,27 +31,3 @@ def rhat(values: np.ndarray, chains: int) -> np.ndarray:
     between = halves.mean(axis=1).var(axis=0, ddof=1)
     ratio = np.divide(between, within, out=np.where(between > 0, np.inf, 0.0), where=within > 0)
     return np.sqrt(1 - 1 / (draws // 2) + ratio)
-
-
-def psis(log_ratios: np.ndarray, r_eff: float = 1.0) -> tuple[np.ndarray, float]:
-    """Pareto-smoothed, normalised log weights and the tail's shape k."""
-    if np.isposinf(log_ratios).any() or np.isnan(log_ratios).any():
-        return np.full(log_ratios.shape, -np.log(log_ratios.size)), np.inf
-    try:
-        with np.errstate(all="ignore"):
-            smoothed, k = array_stats.psislw(-log_ratios, r_eff=r_eff)
-    except ValueError:
-        smoothed, k = log_ratios, np.nan
-    if np.isnan(k):
-        # Ties leave no tail to fit. That is harmless unless a few draws hold nearly all the weight.
-        smoothed = normalised(log_ratios)
-        k = 0.0 if np.exp(2 * smoothed).sum() < max(0.02, 2 / log_ratios.size) else np.inf
-    return smoothed, float(k)
-
-
-def tail_shape(values: np.ndarray) -> float:
-    """Pareto k of the upper tail: the mean needs k < 1, and its standard error k < ½."""
-    if not np.isfinite(values).all():
-        return np.inf
-    excess = np.maximum(values - np.median(values), 0.0)
-    return psis(np.log(excess + excess.mean()))[1] if excess.any() else 0.0

@@ -12,6 +12,8 @@ import numpy as np
 from infocomp.numerics.logspace import effective_size, logsumexp
 from infocomp.numerics.montecarlo import ess
 
+NEIGHBOURS = 4
+
 
 @dataclass(frozen=True)
 class Ladder:
@@ -40,28 +42,44 @@ class Ladder:
         """Weights of all draws for the posterior at `beta`; they sum to Z."""
         return beta * self.log_lik - self._log_mixture
 
-    def _total(self, terms: np.ndarray) -> tuple[float, float]:
-        """The sum of `terms` over all draws, less what each rung's control explains, and its variance."""
-        control = self.control - self.control.mean(axis=1, keepdims=True)
-        gain = (terms * control).sum(axis=1) / np.maximum((control**2).sum(axis=1), 1e-300)
-        residual = terms - gain[:, None] * self.control
-        return float(residual.sum()), float((residual.var(axis=1) * terms.shape[1] ** 2 / self._sizes).sum())
+    def _rows(self, terms: np.ndarray, log_z_slopes: np.ndarray) -> np.ndarray:
+        """A vector whose squared length is the variance of a sum of `terms`, which moves with each rung's ln Z."""
+        noise = (terms - terms.mean(axis=1, keepdims=True)) * np.sqrt(terms.shape[1] / self._sizes)[:, None]
+        return np.r_[noise.ravel(), log_z_slopes * self.log_z_mcse]
+
+    def _zeros(self, k: int) -> list[tuple[float, np.ndarray]]:
+        """Sums that would be zero but for noise, each with its `_rows`.
+
+        Rung k knows its ln Z from its bridge, and its mean from its control, better than the pooled draws do.
+        """
+        weights, own = np.exp(self.log_weights(self.beta[k]) - self.log_z[k]), np.arange(self.beta.size) == k
+        series = self.log_lik[k] - self.control[k]
+        control, mean = np.zeros_like(weights), weights * (self.log_lik - series.mean())
+        control[k] = self.control[k] / series.size
+        shifts = mean.sum(axis=1)
+        mean[k] -= (series - series.mean()) / series.size
+        return [
+            (weights.sum() - 1, self._rows(weights, weights.sum(axis=1) - own)),
+            (mean.sum(), self._rows(mean, shifts)),
+            (control.sum(), self._rows(control, 0 * shifts)),
+        ]
 
     def estimate(self, beta: float) -> tuple[tuple[float, float], tuple[float, float], float]:
         """The mean log-likelihood and ln Z, each with its error, and the effective number of draws."""
         log_weights = self.log_weights(beta)
         log_z = logsumexp(log_weights)
         weights = np.exp(log_weights - log_z)
-        mean = float((weights * self.log_lik).sum())
+        shares, mean = weights.sum(axis=1), float((weights * self.log_lik).sum())
         centred = weights * (self.log_lik - mean)
-        total, total_variance = self._total(weights)
-        shift, shift_variance = self._total(centred)
-        # The rungs' own errors of ln Z may share a source, so they are added as if they did.
-        inherited = weights.sum(axis=1) @ self.log_z_mcse
-        tilt = np.linalg.norm(centred.sum(axis=1) * self.log_z_mcse)
-        size = effective_size(log_weights) * (weights.sum(axis=1) @ self._sizes) / weights.shape[1]
-        return (
-            (mean + shift, float(np.sqrt(shift_variance + tilt**2))),
-            (float(log_z + np.log(total)), float(np.sqrt(total_variance + inherited**2))),
-            float(size),
-        )
+        # The noise of both estimates is regressed on that of the zeros of the nearest rungs, and taken out.
+        zeros = [zero for k in np.argsort(-shares)[:NEIGHBOURS] for zero in self._zeros(k)]
+        sums, design = (np.array(column) for column in zip(*zeros, strict=True))
+        scale = np.linalg.norm(design, axis=1) + 1e-300
+        design /= scale[:, None]
+        noise = np.array([self._rows(centred, centred.sum(axis=1)), self._rows(weights, shares)])
+        gains = np.linalg.solve(design @ design.T + 1e-6 * np.eye(len(sums)), design @ noise.T).T
+        shifts, errors = gains @ (sums / scale), np.linalg.norm(noise - gains @ design, axis=1)
+        # The rungs' own errors of ln Z may share a source, and no pooling removes that.
+        log_z_error = max(errors[1], shares @ self.log_z_mcse)
+        size = effective_size(log_weights) * (shares @ self._sizes) / weights.shape[1]
+        return (mean - shifts[0], float(errors[0])), (float(log_z - shifts[1]), float(log_z_error)), float(size)

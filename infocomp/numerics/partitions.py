@@ -14,11 +14,11 @@ from infocomp.numerics.logspace import choose, log, logsumexp
 
 
 @numba.njit(cache=True, nogil=True)
-def _recursion(
-    piece: np.ndarray, first: np.ndarray, start: np.ndarray, tilt: float, maximise: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The total of everything that ends with a cut at each position, and the best cut before it (−1 for none)."""
-    total, before = start.copy(), np.full(start.size, -1)
+def _sweep(
+    piece: np.ndarray, first: np.ndarray, start: np.ndarray, tilt: float, maximise: bool, before: np.ndarray
+) -> np.ndarray:
+    """The total of everything that ends with a cut at each position. `before` gets the best cut before it."""
+    total = start.copy()
     for j in range(start.size):
         for i in range(first[j], j):
             if total[i] + piece[j, i] + tilt > total[j]:
@@ -28,7 +28,7 @@ def _recursion(
             for i in range(first[j], j):
                 terms += np.exp(total[i] + piece[j, i] + tilt - total[j])
             total[j] += np.log(terms)
-    return total, before
+    return total
 
 
 @numba.njit(cache=True, nogil=True)
@@ -60,8 +60,12 @@ class Scores:
     end: np.ndarray
     by_count: np.ndarray
 
+    def _recursion(self, tilt: float, maximise: bool) -> tuple[np.ndarray, np.ndarray]:
+        before = np.full(self.start.size, -1)
+        return _sweep(self.piece, self.first, self.start, tilt, maximise, before), before
+
     def _best_at(self, tilt: float) -> tuple[np.ndarray, float]:
-        total, before = _recursion(self.piece, self.first, self.start, tilt, True)
+        total, before = self._recursion(tilt, True)
         cuts, links = [int(np.argmax(total + self.end))], before.tolist()
         value = total[cuts[0]] + self.end[cuts[0]]
         while links[cuts[-1]] >= 0:
@@ -101,7 +105,7 @@ class Scores:
         """The distribution over partitions in proportion to exp(score)."""
         m, likely = self.start.size, len(self.best()[0]) - 1
         tilt = self.by_count[min(likely + 1, m - 1)] - self.by_count[likely]
-        total = _recursion(self.piece, self.first, self.start, tilt, False)[0]
+        total = self._recursion(tilt, False)[0]
         reached = np.where(total > -np.inf, total, np.inf)
         inside = (np.arange(m) >= self.first[:, None]) & np.tri(m, k=-1, dtype=bool)
         step = np.zeros((m, m))

@@ -47,11 +47,17 @@ def flat_score(n: float, width: float, concentration: float) -> float:
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def flat_scores(
-    edges: np.ndarray, cumulative: np.ndarray, cut: np.ndarray, start: np.ndarray, concentration: float, tilt: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """piece[j, i], including the prior weight `cut[j]` of its right edge, and the first i scored for each j."""
+    edges: np.ndarray,
+    cumulative: np.ndarray,
+    cut: np.ndarray,
+    start: np.ndarray,
+    concentration: float,
+    tilt: float,
+    first: np.ndarray,
+) -> np.ndarray:
+    """piece[j, i], including the prior weight `cut[j]` of its right edge. `first` gets the least i for each j."""
     m = edges.size
-    piece, first, best = np.empty((m, m)), np.zeros(m, dtype=np.int64), start.copy()
+    piece, best = np.empty((m, m)), start.copy()
     constant, lowest = lgamma(concentration), 0
     for j in range(1, m):
         first[j] = lowest
@@ -66,7 +72,7 @@ def flat_scores(
             and not best[lowest] + piece[j, lowest] + tilt > best[j] + cut[j] + min(tilt, 0) - MARGIN
         ):
             lowest += 1
-    return piece, first
+    return piece
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -79,11 +85,12 @@ def shaped_scores(
     tilt: float,
     sd: np.ndarray,
     log_prior: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The same for each degree, piece[j, i, degree], and each piece's tempered sums of Legendre polynomials."""
+    first: np.ndarray,
+    sums: np.ndarray,
+) -> np.ndarray:
+    """The same for each degree, piece[j, i, degree]. Tempered sums of Legendre polynomials are added to `sums`."""
     m, degrees = edges.size, sd.size
-    piece, sums = np.full((m, m, degrees + 1), -np.inf), np.zeros((m, m, degrees))
-    first, best = np.zeros(m, dtype=np.int64), start.copy()
+    piece, best = np.full((m, m, degrees + 1), -np.inf), start.copy()
     thetas = np.zeros((degrees, degrees))
     factor = np.zeros((degrees, degrees))
     work = np.zeros((3, 32))
@@ -117,4 +124,4 @@ def shaped_scores(
         # A long piece that starts before the data can still win once it has taken in a whole peak.
         while lowest < j - 1 and best[j] > start[j] and not top[lowest] > best[j] + cut[j] + min(tilt, 0) - 2 * MARGIN:
             lowest += 1
-    return piece, first, sums
+    return piece

@@ -42,12 +42,9 @@ def plot_path(
     tail = (1 - checks.fraction(prob or rcParams["stats.ci_prob"], "prob")) / 2
     table = result.check(path, path=True)["complexity"]
     lams, rows = table["lam"].values[np.isfinite(table["loss"].values)], []
+    needed = None if {"rungs", "members"} & set(path.children) else model
     for lam in lams:
-        groups = {
-            "posterior": at(path, lam, None if "rungs" in path.children else model, random_seed=0)[
-                "posterior"
-            ].to_dataset()
-        }
+        groups = {"posterior": at(path, lam, needed, random_seed=0)["posterior"].to_dataset()}
         names = result.variable_names(groups["posterior"], var_names, fitting=MAX_PANELS)
         rows.append(
             {
@@ -67,7 +64,8 @@ def plot_path(
 
 
 def _by_name(value: Any, name: str) -> dict[Any, xr.DataTree]:
-    return {name: value} if isinstance(value, xr.DataTree) or not isinstance(value, Mapping) else dict(value)
+    several = isinstance(value, Mapping) and not isinstance(value, xr.DataTree) and value
+    return dict(value) if several else {name: value}
 
 
 def plot_complexity(path: Any, *, backend: str | None = None, figure_kwargs: Any = None) -> PlotCollection:

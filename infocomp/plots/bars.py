@@ -9,7 +9,6 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from infocomp import checks, result
-from infocomp.diagnostics.compare import refuse_unlike
 from infocomp.diagnostics.summary import summary
 from infocomp.plots.canvas import GREY, Canvas
 
@@ -36,8 +35,7 @@ def plot_code_lengths(
     units
         ``"nats"`` or ``"bits"``.
     """
-    refuse_unlike(fits)
-    table = summary(fits, units=units)
+    table = summary(result.named_fits(fits), units=units)
     if table["lam"].nunique() == 1:
         table = table.sort_values("objective")
     least = table["loss"].min()

@@ -58,7 +58,7 @@ def plot_density(
             "mdl",
             "line",
             x,
-            np.exp(predictive(mdl, mdl_model or model).log_density(x)),
+            np.exp(predictive(mdl, model if mdl_model is None else mdl_model).log_density(x)),
             color=canvas.colour(1),
             width=1.2,
         )

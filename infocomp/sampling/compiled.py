@@ -84,6 +84,16 @@ class Build:
         )
 
     @cached_property
+    def _log_prior(self) -> Native:
+        model = self.terms.model
+        density = model.logp([*model.free_RVs, *self.terms.prior_potentials], jacobian=False)
+        return self.native(self.graph.centred([joined([density])])[0])
+
+    def log_prior(self, x: np.ndarray) -> np.ndarray:
+        """At each row of x, as a density of the model's own variables."""
+        return self._log_prior(x, self.w, 1)[:, 0]
+
+    @cached_property
     def _unconstrain(self) -> Native:
         graph, rvs = self.graph, self.terms.model.free_RVs
         example = self.evaluate(rvs, graph.origin[None])
@@ -122,10 +132,7 @@ class Build:
 
     def posterior(self, x: np.ndarray, chains: int, names: Sequence[str] | None, cores: int = 1) -> xr.Dataset:
         """The `posterior` group."""
-        wanted = self.variables(names)
-        if type(self.source) is not PyMCFrontend:
-            # Bambi needs every coefficient to restore the intercept.
-            wanted = list(dict.fromkeys([*self.variables(None), *wanted]))
+        wanted = self.source.behind(self.variables(names))
         values = dict(zip((v.name for v in wanted), self.evaluate(wanted, x, cores), strict=True))
         draws = self.source.posterior(self.labels.draws(values, chains))
         return draws if names is None else draws[[name for name in names if name in draws]]
@@ -157,8 +164,9 @@ class CompiledModel(Model):
 
     name = "a PyMC model"
     holds_data = sampled = True
+    reads = ("unconstrained",)
 
-    def __init__(self, model: Any = None, potentials: Mapping[str, str] | None = None) -> None:
+    def __init__(self, model: Any, potentials: Mapping[str, str] | None = None) -> None:
         self.source = frontend(model)
         if isinstance(potentials, Mapping | None):
             potentials = {**self.source.potentials, **(potentials or {})}

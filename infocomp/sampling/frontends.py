@@ -28,6 +28,10 @@ class PyMCFrontend:
         """The draws as the user's model names them."""
         return draws
 
+    def behind(self, variables: list[Any]) -> list[Any]:
+        """The variables that `posterior` needs in order to give these."""
+        return variables
+
 
 class BambiFrontend(PyMCFrontend):
     """Bambi builds a PyMC model with centred predictors, and undoes the centring in the draws."""
@@ -48,6 +52,11 @@ class BambiFrontend(PyMCFrontend):
         elif scaled or source.center_predictors:
             self.prior_uses_data = result.COVARIATES_ONLY
 
+    def behind(self, variables: list[Any]) -> list[Any]:
+        """Every coefficient is needed to restore the intercept."""
+        kept = [v for v in [*self.model.free_RVs, *self.model.deterministics] if v.name not in self.hidden]
+        return list(dict.fromkeys([*kept, *variables]))
+
     def posterior(self, draws: xr.Dataset) -> xr.Dataset:
         tree = self._built.backend._clean_results(xr.DataTree.from_dict({"posterior": draws}), True, False)
         return tree["posterior"].to_dataset()
@@ -61,9 +70,5 @@ def _scaled_priors(source: Any) -> bool:
 
 
 def frontend(model: Any) -> PyMCFrontend:
-    """Wrap a PyMC or Bambi model, or the PyMC model of the enclosing `with` block."""
-    if model is None:
-        model = pm.Model.get_context(error_if_none=False)
-        if model is None:
-            raise TypeError("No model was given, and the call is not inside a `with pm.Model():` block.")
+    """Wrap a PyMC or Bambi model."""
     return PyMCFrontend(model) if isinstance(model, pm.Model) else BambiFrontend(model)

@@ -9,7 +9,7 @@ from pymc.backends.arviz import find_constants, find_observations
 from pytensor.graph.traversal import ancestors
 
 from infocomp import checks, result
-from infocomp.numerics.fingerprint import fingerprint
+from infocomp.numerics.fingerprint import fingerprint, weights_fingerprint
 from infocomp.sampling.graph import Graph
 from infocomp.sampling.terms import is_loss, value_of
 
@@ -94,16 +94,13 @@ class Labels:
     def record(self, weights: np.ndarray | None, prior_uses_data: str) -> result.DataRecord:
         """Describe the data."""
         terms = self.graph.terms
-        kinds = {
-            "loss"
-            if is_loss(t)
-            else "potential"
-            if t in terms.model.potentials
-            else "density"
-            if t.dtype.startswith("float")
-            else "mass"
-            for t in terms.tempered
-        }
+
+        def measure(term: Any) -> str:
+            if term in terms.model.potentials:
+                return "loss" if is_loss(term) else "potential"
+            return "density" if term.dtype.startswith("float") else "mass"
+
+        kinds = set(map(measure, terms.tempered))
         lumps = [
             slot.name
             for slot in self.graph.points
@@ -114,6 +111,6 @@ class Labels:
             fingerprint=fingerprint(self.responses),
             measure="loss" if "loss" in kinds else " and ".join(sorted(kinds)),
             prior_uses_data=prior_uses_data,
-            weights_fingerprint="" if weights is None or (weights == 1).all() else fingerprint(weights),
+            weights_fingerprint=weights_fingerprint(weights),
             no_pointwise=", ".join(map(repr, lumps)),
         )

@@ -16,7 +16,8 @@ from infocomp import checks
 from infocomp.checks import Unsupported
 from infocomp.laws.base import Law
 from infocomp.laws.families import Family, Table, Wrapped
-from infocomp.numerics.logspace import blocks, log
+from infocomp.numerics.indices import blocks
+from infocomp.numerics.logspace import log
 from infocomp.sampling.graph import Slot, joined, random_function, tensor
 
 if TYPE_CHECKING:

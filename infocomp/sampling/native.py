@@ -7,7 +7,6 @@ internals is in this file.
 
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -20,7 +19,8 @@ from numba import types
 from numba.extending import intrinsic
 from nutpie.compile_pymc import CompiledPyMCModel
 
-from infocomp.numerics.logspace import blocks
+from infocomp.numerics.indices import blocks
+from infocomp.numerics.threads import threaded
 
 _ARGUMENTS = [types.float64[::1], types.float64[::1]]
 _RESULT = types.UniTuple(types.float64[:], 2)
@@ -68,16 +68,7 @@ def _rows(address: int, x: np.ndarray, w: np.ndarray, which: int, columns: np.nd
 
 def in_parallel(work: Callable[[slice], Any], length: int, cost: int, cores: int) -> None:
     """Run `work` on slices of rows that each take about `cost` operations, in short tasks that Ctrl-C can stop."""
-    tasks = list(blocks(length, cost, budget=300_000))
-    if cores == 1 or len(tasks) == 1:
-        for task in tasks:
-            work(task)
-        return
-    pool = ThreadPoolExecutor(cores)
-    try:
-        list(pool.map(work, tasks))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    threaded(work, blocks(length, cost, budget=300_000), cores)
 
 
 class Native:

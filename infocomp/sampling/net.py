@@ -12,7 +12,6 @@ from infocomp.laws.base import Law
 from infocomp.models import resolve
 from infocomp.numerics.logspace import log, normalised
 from infocomp.result import Groups
-from infocomp.sampling.graph import joined
 from infocomp.sampling.laws import known_law, observed_law
 from infocomp.sampling.problem import PyMCProblem
 
@@ -49,11 +48,10 @@ class ModelNet:
             )
         else:
             # With no distribution function at hand, a cell's mass is taken as density × width.
-            density = build.terms.model.logp([*rvs, *build.terms.prior_potentials], jacobian=False)
             widths = product(
                 {name: np.gradient(points) if points.size > 1 else np.ones(1) for name, (points, _) in axes.items()}
             )
-            logs = build.native(build.graph.centred([joined([density])])[0])(self.x, build.w, 1)[:, 0]
+            logs = build.log_prior(self.x)
             self.log_prior = normalised(
                 np.nan_to_num(logs, nan=-np.inf, neginf=-np.inf) + sum(map(np.log, widths.values()))
             )

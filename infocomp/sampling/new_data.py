@@ -1,6 +1,7 @@
 """A PyMC model on other data: held-out rows, or samples from a truth."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import cloudpickle
@@ -16,7 +17,7 @@ from pytensor.graph.traversal import ancestors
 from infocomp import checks, result
 from infocomp.checks import Unsupported
 from infocomp.laws.base import Law
-from infocomp.numerics.logspace import blocks, logsumexp
+from infocomp.numerics.logspace import log_mean_exp, logsumexp
 from infocomp.protocol import Model
 from infocomp.result import Groups
 from infocomp.sampling.compiled import Build, CompiledModel
@@ -142,7 +143,7 @@ def held_out(model: CompiledModel, fit: Groups, data: Any) -> np.ndarray:
         values = result.flat_points(
             build.source.given.compute_log_likelihood(tree, data, inplace=False)["log_likelihood"], 2
         )
-        return logsumexp(values.reshape(-1, values.shape[-1]), axis=0) - np.log(values[..., 0].size)
+        return log_mean_exp(values.reshape(-1, values.shape[-1]), axis=0)
     if isinstance(data, pm.Model):
         build = CompiledModel(data, model.potentials).build
     elif isinstance(data, Mapping | pd.DataFrame):
@@ -154,6 +155,7 @@ def held_out(model: CompiledModel, fit: Groups, data: Any) -> np.ndarray:
         raise ValueError("This model has covariates, so test_data must map the names of its pm.Data to new values.")
     else:
         return Model.held_out(model, fit, data)
-    x, native = build.x_of(fit), build.target.native
-    parts = [logsumexp(native(x[rows], build.w, 2, 1), axis=0) for rows in blocks(len(x), native.sizes[1], 1 << 23)]
-    return logsumexp(np.array(parts), axis=0) - np.log(len(x))
+    ((_, parts),) = PyMCProblem(model, build, None).pointwise_blocks(fit)
+    return reduce(np.logaddexp, (logsumexp(part, axis=0) for part in parts)) - np.log(
+        result.sample_size(fit, "unconstrained")
+    )

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, wraps
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +12,11 @@ from threadpoolctl import ThreadpoolController
 
 from infocomp import result
 from infocomp.checks import Unsupported
-from infocomp.protocol import Problem, Run
+from infocomp.numerics.indices import blocks
+from infocomp.numerics.threads import CORES
+from infocomp.protocol import BLOCK, Problem, Run
 from infocomp.result import Complexity, Estimate, Groups
 from infocomp.sampling import nuts, routes
-from infocomp.sampling.graph import joined
 from infocomp.sampling.target import Sample, Target
 
 if TYPE_CHECKING:
@@ -140,10 +141,18 @@ class PyMCProblem(Problem):
         group.attrs["doubts"] = " ".join(sample.doubts)
         return {"unconstrained": group}
 
-    def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
-        values = self.build.target.native(self.build.x_of(fit), self.build.w, Run().cores, 1, rows)
+    def _pointwise(self, x: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+        values = self.build.target.native(x, self.build.w, CORES, 1, rows)
         values[np.isnan(values)] = -np.inf
         return values
+
+    def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
+        return self._pointwise(self.build.x_of(fit), rows)
+
+    def pointwise_blocks(self, fit: Groups) -> Iterator[tuple[slice, Iterable[np.ndarray]]]:
+        """The compiled function gives every row at once, so it is the draws that are cut."""
+        x, n = self.build.x_of(fit), self.record.n
+        yield slice(0, n), (self._pointwise(x[draws]) for draws in blocks(len(x), n, BLOCK))
 
     def stored_pointwise(self, groups: Groups) -> dict[str, xr.Dataset]:
         chains, draws = result.sample_shape(groups, "unconstrained")
@@ -173,7 +182,7 @@ class PyMCProblem(Problem):
             return super().plug_in(fit, log_weights, rows)
         draws = self.build.evaluate(self.build.terms.model.free_RVs, self.build.x_of(fit))
         means = self.build.unconstrain([np.tensordot(np.exp(log_weights).T, values, 1) for values in draws])
-        return np.diagonal(self.pointwise({"unconstrained": self.build.unconstrained(means, 1)}, rows))
+        return np.diagonal(self._pointwise(means, rows))
 
     @single_threaded
     def information_matrices(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
@@ -182,9 +191,7 @@ class PyMCProblem(Problem):
         return sandwich(self, run)
 
     def log_prior(self, fit: Groups) -> np.ndarray:
-        terms, graph = self.build.terms, self.build.graph
-        parts = terms.model.logp([*terms.model.free_RVs, *terms.prior_potentials], jacobian=False)
-        return self.build.native(graph.centred([joined([parts])])[0])(self.build.x_of(fit), self.build.w, 1)[:, 0]
+        return self.build.log_prior(self.build.x_of(fit))
 
     def prior_marginals(self, names: Sequence[str], run: Run) -> Iterator[tuple[str, Any]]:
         from infocomp.sampling.laws import known_law

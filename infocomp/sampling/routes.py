@@ -6,8 +6,9 @@ from infocomp.checks import Unsupported
 from infocomp.numerics.bridge import solve
 from infocomp.numerics.control import control
 from infocomp.numerics.gaussian import Gaussian
-from infocomp.numerics.logspace import logsumexp
-from infocomp.numerics.montecarlo import LEAST_DRAWS, mcse, tail_shape
+from infocomp.numerics.logspace import log_mean_exp
+from infocomp.numerics.montecarlo import LEAST_DRAWS, mcse
+from infocomp.numerics.pareto import tail_shape
 from infocomp.protocol import Run
 from infocomp.result import Complexity
 from infocomp.sampling import nuts, smc, steps
@@ -46,7 +47,7 @@ def scouted(sample: Sample, prior: Prior, starts: int | None = None) -> list[Gau
         return []
     modes = missed_modes(sample, prior.pool, starts or max(48, 20_000 // sample.target.native.cost))
     # The mean likelihood of prior draws is unbiased for Z, so it is seldom far above it.
-    average = logsumexp(sample.beta * sample.target.place(prior.pool).log_lik) - np.log(len(prior.pool))
+    average = log_mean_exp(sample.beta * sample.target.place(prior.pool).log_lik)
     if modes or average + prior.log_mass[0] > sample.log_z[0] + 8:
         sample.doubts.append(MISSED)
     return modes

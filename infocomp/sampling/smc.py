@@ -13,7 +13,7 @@ from scipy.optimize import brentq
 
 from infocomp.numerics.bridge import bridge_sampling
 from infocomp.numerics.gaussian import Gaussian, GaussianMixture
-from infocomp.numerics.logspace import effective_size, logsumexp, normalised, resample
+from infocomp.numerics.logspace import effective_size, log_mean_exp, normalised, resample
 from infocomp.protocol import Run
 from infocomp.sampling import moves
 from infocomp.sampling.target import Points, Sample, Target
@@ -64,7 +64,7 @@ class Population:
         beta = self._next_beta(limit)
         weights = ((beta - self.beta) * self.points.log_lik).reshape(ISLANDS, -1)
         size = weights.shape[1]
-        gains = logsumexp(weights, axis=1) - np.log(size)
+        gains = log_mean_exp(weights, axis=1)
         self.log_z, self.beta = self.log_z + gains, beta
         # An island with no particle left has Z = 0 for good; it goes on as a copy of another.
         sources = np.where(np.isfinite(gains), np.arange(ISLANDS), gains.argmax())
@@ -102,7 +102,7 @@ class Population:
         shares = np.exp(normalised(self.log_z)) * ISLANDS
         # Z is skewed, so the spread of the islands understates its error when that is large.
         error = shares.std(ddof=1) / np.sqrt(ISLANDS) * (1.1 + 0.2 * shares.std())
-        log_z = (float(logsumexp(self.log_z) - np.log(ISLANDS)), float(error))
+        log_z = (float(log_mean_exp(self.log_z)), float(error))
         sample = Sample(self.target, self.beta, self.points, BLOCKS, "smc", log_z=log_z)
         sample.walls = True
         if effective_size(self.log_z) < ISLANDS / 3:

@@ -8,8 +8,9 @@ from scipy import stats
 from infocomp import checks, result
 from infocomp.checks import Unsupported
 from infocomp.numerics.logspace import effective_size, logsumexp, normalised, times
-from infocomp.numerics.montecarlo import mcse, tail_shape
-from infocomp.protocol import Problem, Run, along
+from infocomp.numerics.montecarlo import mcse
+from infocomp.numerics.pareto import tail_shape
+from infocomp.protocol import BLOCK, Problem, Run, along
 from infocomp.result import Groups
 from infocomp.selection.curve import Curve
 
@@ -28,6 +29,26 @@ def looks_sorted(values: np.ndarray) -> bool:
     return bool(max(abs(trend), neighbours) * np.sqrt(values.size) > 4)
 
 
+def _losses(
+    problem: Problem, loss: str, groups: Groups, rows: np.ndarray, values: np.ndarray, log_weights: np.ndarray, run: Run
+) -> tuple[np.ndarray, float]:
+    """The loss of each of `rows` under its column of the draws' log weights, and the variance of their sum."""
+    shares = np.exp(log_weights)
+    if loss == "i-log":
+        # The plug-in is not an average; half of the draws show how much it varies.
+        half = np.where(np.arange(len(values))[:, None] < len(values) // 2, log_weights, -1e300)
+        found, other = (-problem.plug_in(groups, weights, rows) for weights in (log_weights, normalised(half, axis=0)))
+        return found, float(np.nansum((found - other)[np.isfinite(found)] ** 2))
+    if loss == "r-log":
+        found = -times(shares, values).sum(axis=0)
+        influence = times(shares, values + found)
+    else:
+        found = -logsumexp(log_weights + values, axis=0)
+        influence = np.exp(log_weights + values + found) - shares
+    return found, mcse(influence[:, np.isfinite(found)].sum(axis=1) * len(values), run.chains) ** 2
+
+
+@np.errstate(invalid="ignore")
 def _sampled(
     problem: Problem,
     lam: float,
@@ -38,51 +59,30 @@ def _sampled(
     doubts: list[str],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each term and its share of the variance. Terms whose mean the draws cannot estimate are NaN."""
-    weights, (i, groups) = problem.point_weights, first
-    terms, variances, settled = np.full(order.size, np.nan), np.zeros(order.size), False
-    while i < order.size:
-        if i:
-            prefix = np.zeros(order.size)
+    weights, (i, groups), n = problem.point_weights, first, order.size
+    terms, variances, settled = np.full(n, np.nan), np.zeros(n), False
+    # The draws' log weights for the first i observations, or None once they must be drawn anew.
+    carried = None if i else np.zeros((run.size, 1))
+    while i < n:
+        if carried is None:
+            prefix = np.zeros(n)
             prefix[order[:i]] = weights[order[:i]]
-            groups = problem.refit(lam, prefix, run, groups)
+            groups, carried = problem.refit(lam, prefix, run, groups), np.zeros((run.size, 1))
+            doubts.extend(filter(None, [result.doubts_of(groups)] * settled))
         assert groups is not None
-        rows = order[i : i + int(np.clip(2 * i, 16, result.POINTWISE_LIMIT // 8 // run.size))]
+        rows = order[i : i + int(np.clip(i, 16, BLOCK // 4 // run.size))]
         values = problem.pointwise(groups, rows)
-        seen = np.cumsum(times(weights[rows], values), axis=1) / lam
-        with np.errstate(invalid="ignore"):
-            log_weights = normalised(np.c_[np.zeros(len(values)), seen[:, :-1]], axis=0)
-            used = int(np.argmin(np.r_[effective_size(log_weights, axis=0) >= KEPT_SHARE * len(values), False]))
-            log_weights, values, rows = log_weights[:, :used], values[:, :used], rows[:used]
-            shares = np.exp(log_weights)
-            if loss == "r-log":
-                found = -times(shares, values).sum(axis=0)
-                influence = times(shares, values + found)
-            elif loss == "predictive":
-                found = -logsumexp(log_weights + values, axis=0)
-                influence = np.exp(log_weights + values + found) - shares
-            else:
-                found = -problem.plug_in(groups, log_weights, rows)
-                # The plug-in is not an average; the two halves of the draws show how much it varies.
-                half = len(values) // 2
-                other = -problem.plug_in(
-                    groups,
-                    normalised(np.where(np.arange(len(values))[:, None] < half, log_weights, -1e300), axis=0),
-                    rows,
-                )
-                influence, variances[i : i + used] = np.zeros_like(values), (found - other) ** 2
         # Under a vague prior the first losses have so heavy a tail that their mean is unknown or infinite.
-        settled = (
-            settled
-            or i > order.size // 2
-            or (i > 0 and tail_shape(-values[:, 0]) < 0.7 and not result.doubts_of(groups))
-        )
-        if settled or (not i and tail_shape(-values[:, 0]) < 0.7):
-            terms[i : i + used] = found
-            variances[i : i + used] += (
-                mcse(influence[:, np.isfinite(found)].sum(axis=1) * len(values), run.chains) ** 2 / used
-            )
-            doubts.extend(filter(None, [result.doubts_of(groups)]))
-        i += used
+        light = not carried.any() and not result.doubts_of(groups) and not settled and tail_shape(-values[:, 0]) < 0.7
+        settled = settled or i >= n // 2 or (light and i > 0)
+        running = carried + np.cumsum(times(weights[rows], values), axis=1) / lam
+        log_weights = normalised(np.c_[carried, running], axis=0)
+        usable = int(np.argmin(np.r_[effective_size(log_weights, axis=0) >= KEPT_SHARE * run.size, False]))
+        used = min(usable, rows.size, n if settled or light else n // 2 - i)
+        if settled or light:
+            found, variance = _losses(problem, loss, groups, rows[:used], values[:, :used], log_weights[:, :used], run)
+            terms[i : i + used], variances[i : i + used] = found, variance / used
+        carried, i = log_weights[:, [used]] if used < usable else None, i + used
     return terms, variances
 
 

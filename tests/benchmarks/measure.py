@@ -1,6 +1,8 @@
 """Timing and reporting for the benchmarks."""
 
+import re
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -26,8 +28,18 @@ def report(label, times):
     )
 
 
+def _status(field):
+    """A size in megabytes, from Linux's account of this process."""
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
 def peak_megabytes():
     """The most memory that this process has held."""
-    import resource
+    return _status("VmHWM")
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+def added_megabytes(work):
+    """How far memory rose above its level before the work, and the result. It resets the peak."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before, value = _status("VmRSS"), work()
+    return peak_megabytes() - before, value

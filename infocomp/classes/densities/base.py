@@ -12,8 +12,8 @@ from infocomp.classes.densities.data import CELL_WEIGHTS, Sorted
 from infocomp.classes.densities.grid import Grid
 from infocomp.classes.densities.irregular import PiecePrior
 from infocomp.laws.boxes import LINEAR, Boxes, Coordinate, Pieces
-from infocomp.protocol import Model, Problem, Run, record
-from infocomp.result import Complexity, DataRecord, Estimate, Groups
+from infocomp.protocol import ExactProblem, Model, Problem, Run, record
+from infocomp.result import Complexity, DataRecord, Groups
 
 MAX_AXES = 5
 # Pointwise values are stored up to this many; they would otherwise cost more than the fit.
@@ -24,6 +24,7 @@ class DensityModel(Model):
     """A class of densities made of pieces. Subclasses give `on_line` and `prior`."""
 
     default_draws = 250
+    reads = ("mean_pieces", "drawn_pieces", "sample_stats")
     prior: PiecePrior
 
     def __init__(self, support: Any, resolution: float | None, location: Any, scale: Any, cells: int | None) -> None:
@@ -122,15 +123,11 @@ def taken_from_data(names: list[str]) -> str:
     )
 
 
-class DensityProblem(Problem):
-    """Subclasses give `estimate`."""
+class DensityProblem(ExactProblem):
+    """Subclasses give `solved`."""
 
     model: DensityModel
     exact_predictive = True
-
-    def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
-        """The fit, with the groups that `packed` makes."""
-        raise NotImplementedError
 
     def packed(
         self,
@@ -152,23 +149,9 @@ class DensityProblem(Problem):
             "drawn_pieces": Pieces.joined(drawn).group().assign_attrs(draws=run.size),
         }
 
-    def gibbs(self, lam: float, run: Run) -> Estimate:
-        estimate = self.estimate(lam, "gibbs", run)
-        if run.size * self.record.n <= STORED_POINTWISE and len(self.x):
-            estimate.groups |= self.stored_pointwise(estimate.groups)
-        estimate.groups |= self.data_groups()
-        return estimate
-
-    def mdl(self, lam: float, run: Run) -> Estimate:
-        estimate = self.estimate(lam, "mdl", run)
-        estimate.groups |= self.data_groups()
-        return estimate
-
-    def complexity(self, lam: float, run: Run) -> Complexity:
-        return self.estimate(lam, "gibbs", run.but(draws=1, chains=1)).complexity
-
-    def refit(self, lam: float, weights: np.ndarray, run: Run, start: Groups | None = None) -> Groups:
-        return self.weighted(weights).estimate(lam, "gibbs", run).groups  # type: ignore[attr-defined]
+    def stored(self, lam: float, estimator: str, groups: Groups) -> dict[str, xr.Dataset]:
+        small = 0 < result.sample_size(groups) * len(self.x) <= STORED_POINTWISE
+        return self.stored_pointwise(groups) if small and estimator == "gibbs" else {}
 
     def predictive_terms(self, fit: Groups, rows: np.ndarray) -> np.ndarray:
         return self.model.predictive(fit).log_density(self.x[rows])

@@ -137,7 +137,7 @@ class IrregularProblem(LineProblem):
             return options, search.exhaustive(grid, self.model.cells, options, prior, beta, maximise)
         return options, search.polynomials(grid, options, prior, beta, maximise)
 
-    def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
+    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
         options, found = self._search(1 / lam, estimator == "mdl")
         fits = list(found.values())
         coordinates = [(option,) for option in [*options, self.grid.unit]]
@@ -188,4 +188,4 @@ def bin_edges(data: Any, **options: Any) -> np.ndarray:
     problem = Histograms(**options).given(data, None, nan_policy)
     if not isinstance(problem, LineProblem):
         raise ValueError("bin_edges takes one column of numbers.")
-    return problem.estimate(lam, "mdl", Run(draws=1, chains=1)).groups["partition"]["edges"].values
+    return problem.solved(lam, "mdl", Run(draws=1, chains=1)).groups["partition"]["edges"].values

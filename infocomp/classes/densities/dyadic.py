@@ -16,7 +16,7 @@ from infocomp.classes.densities.base import DensityModel, DensityProblem, taken_
 from infocomp.classes.densities.data import Sorted
 from infocomp.laws.boxes import LINEAR, STUDENT, Pieces
 from infocomp.numerics import shapes
-from infocomp.numerics.logspace import logsumexp, normalised
+from infocomp.numerics.logspace import choose_each, combined, normalised
 from infocomp.protocol import Run, record
 from infocomp.result import APPROXIMATION, Complexity, Estimate
 
@@ -31,13 +31,6 @@ type Level = tuple[int, ...]
 def _halves(array: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
     before = (slice(None),) * axis
     return array[(*before, slice(0, None, 2))], array[(*before, slice(1, None, 2))]
-
-
-def _pick(scores: np.ndarray, maximise: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The semiring's total along the last axis, and the probability of each option."""
-    if maximise:
-        return scores.max(axis=-1), np.eye(scores.shape[-1])[scores.argmax(axis=-1)]
-    return logsumexp(scores, axis=-1), np.exp(normalised(scores, axis=-1))
 
 
 @dataclass
@@ -148,7 +141,7 @@ class DyadicProblem(DensityProblem):
             degree = np.ones((*moments.shape[:-1], 0, 1))
             if self.sd.size:
                 scores = shapes.all_integrals(sums.reshape(-1, self.sd.size), np.repeat(n.ravel(), d), self.sd)
-                each, degree = _pick(scores.reshape(*n.shape, d, -1) + log_degree, maximise)
+                each, degree = combined(scores.reshape(*n.shape, d, -1) + log_degree, maximise)
                 leaf = each.sum(axis=-1)
             options = [leaf + (np.log(STOP) if sum(level) < self.depth else 0.0)]
             for axis in range(d if sum(level) < self.depth else 0):
@@ -156,7 +149,7 @@ class DyadicProblem(DensityProblem):
                 left, right = _halves(finer.n, axis)
                 split = betaln(a + left, a + right) - betaln(a, a) + n * np.log(2)
                 options.append(np.log((1 - STOP) / d) + split + np.add(*_halves(finer.total, axis)))
-            solved[level] = _Boxes(n, sums, *_pick(np.stack(options, axis=-1), maximise), degree)
+            solved[level] = _Boxes(n, sums, *combined(np.stack(options, axis=-1), maximise), degree)
         return solved
 
     def _pieces(
@@ -206,13 +199,10 @@ class DyadicProblem(DensityProblem):
         waiting = {(0,) * d: [(np.arange(run.size), np.zeros((run.size, d), dtype=int), np.ones(run.size))]}
         pieces, log_lik = [], np.zeros(run.size)
 
-        def picked(probabilities: np.ndarray) -> np.ndarray:
-            return (probabilities.cumsum(axis=-1)[..., :-1] < rng.random((*probabilities.shape[:-1], 1))).sum(axis=-1)
-
         for level in (level for level in self._levels() if level in waiting):
             boxes = solved[level]
-            (owner, index, mass) = map(np.concatenate, zip(*waiting.pop(level), strict=True))
-            choice = picked(boxes.choice[tuple(index.T)])
+            owner, index, mass = map(np.concatenate, zip(*waiting.pop(level), strict=True))
+            choice = choose_each(boxes.choice[tuple(index.T)], rng)
             for axis in np.unique(choice[choice > 0]) - 1:
                 rows, step = choice == axis + 1, np.eye(d, dtype=int)[axis]
                 halves = [index[rows] * (1 + step) + side * step for side in (0, 1)]
@@ -224,14 +214,14 @@ class DyadicProblem(DensityProblem):
             owner, index, mass = owner[choice == 0], index[choice == 0], mass[choice == 0]
             at, theta = tuple(index.T), np.zeros((len(index), d, 0))
             if self.sd.size:
-                mode, root, _ = self._shapes(boxes, index, picked(boxes.degree[at]))
+                mode, root, _ = self._shapes(boxes, index, choose_each(boxes.degree[at], rng))
                 theta = mode + np.einsum("ixab,ixb->ixa", root, rng.standard_normal(mode.shape))
             height = np.log(mass) + sum(level) * np.log(2) - shapes.log_normaliser(theta).sum(axis=1)
             log_lik += np.bincount(owner, boxes.n[at] * height + (theta * boxes.sums[at]).sum(axis=(1, 2)), run.size)
             pieces.append(self._pieces(level, index, theta, mass, owner))
         return pieces, log_lik
 
-    def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
+    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
         solved = self._solve(1 / lam, estimator == "mdl")
         tempered, mean = self._average(solved)
         total = solved[(0,) * len(self.axes)].total.item()

@@ -47,7 +47,7 @@ class EqualProblem(LineProblem):
             for k in self.bins
         ]
 
-    def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
+    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
         grid, line, inside = self.grid, self.line, 1 - self.tail * self.open.sum()
         counts = [np.diff(grid.data.below(edges, grid.support[1])) for edges in self.edges]
         rows = [self.model.coder.fit(Counts.dense(c[None]), lam, estimator, self.sample_size) for c in counts]

@@ -13,7 +13,7 @@ from scipy.special import digamma, gammaln
 from infocomp.classes.densities.grid import Cuts, Grid
 from infocomp.laws.boxes import Coordinate, Pieces
 from infocomp.numerics import shapes
-from infocomp.numerics.logspace import log_gamma, logsumexp, normalised
+from infocomp.numerics.logspace import choose_each, combined, log_gamma, logsumexp
 from infocomp.numerics.partitions import Posterior, Scores
 from infocomp.numerics.pieces import flat_scores, power_sums, shaped_scores
 
@@ -67,15 +67,25 @@ class Partitions:
         end = np.where(cuts.x > values[-1] if self.open[1] else counts == m - 1, 0.0, -np.inf)
         # The dearest extra piece there can be, so that no piece is dropped that a dear cut would have saved.
         tilt = float(np.diff(by_count[1:]).min()) if m > 2 else 0.0
+        first, self.sums = np.zeros(m, dtype=np.int64), np.zeros((m, m, prior.sd.size))
         if prior.sd.size:
             bounds = np.where(cuts.x >= grid.support[1], placed.t.size, np.searchsorted(placed.t, edges))
             powers = beta * power_sums(placed.t, placed.weights, bounds, edges)
-            self.by_degree, first, self.sums = shaped_scores(
-                edges, powers, cuts.log_prior, start, prior.concentration, tilt, prior.sd, prior.log_degree
+            self.by_degree = shaped_scores(
+                edges,
+                powers,
+                cuts.log_prior,
+                start,
+                prior.concentration,
+                tilt,
+                prior.sd,
+                prior.log_degree,
+                first,
+                self.sums,
             )
             piece = self.by_degree.max(axis=2) if maximise else logsumexp(self.by_degree, axis=2)
         else:
-            piece, first = flat_scores(edges, beta * cuts.below, cuts.log_prior, start, prior.concentration, tilt)
+            piece = flat_scores(edges, beta * cuts.below, cuts.log_prior, start, prior.concentration, tilt, first)
         self.scores = Scores(piece, first, start, end, by_count)
         if maximise:
             self.best, total = self.scores.best()
@@ -108,21 +118,17 @@ class Partitions:
     def _degree_weights(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         if not self.prior.sd.size:
             return np.ones((i.size, 1))
-        scores = self.by_degree[j, i]
-        return np.eye(scores.shape[1])[scores.argmax(axis=1)] if self.maximise else np.exp(normalised(scores, axis=1))
+        return combined(self.by_degree[j, i], self.maximise)[1]
 
     def _count(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return self.beta * (self.cuts.below[j] - self.cuts.below[i])
-
-    def _sums(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        return self.sums[j, i] if self.prior.sd.size else np.empty((i.size, 0))
 
     def _shaped(self, i: np.ndarray, j: np.ndarray, weight: np.ndarray, least: float) -> tuple[np.ndarray, ...]:
         """Split pieces by degree: i, j, weight, mode and mean tempered log-likelihood of each shape."""
         weight = weight[:, None] * self._degree_weights(i, j)
         rows, degree = np.nonzero(weight > least)
         i, j = i[rows], j[rows]
-        theta, _, log_lik = shapes.posteriors(self._sums(i, j), self._count(i, j), self.prior.sd, degree)
+        theta, _, log_lik = shapes.posteriors(self.sums[j, i], self._count(i, j), self.prior.sd, degree)
         return i, j, weight[rows, degree], theta, log_lik
 
     def mean_log_lik(self) -> float:
@@ -177,13 +183,13 @@ class Partitions:
         theta = np.empty((i.size, 0))
         log_lik = np.zeros(i.size)
         if self.prior.sd.size:
-            degree = (self._degree_weights(i, j).cumsum(axis=1)[:, :-1] < rng.random((i.size, 1))).sum(axis=1)
+            degree = choose_each(self._degree_weights(i, j), rng)
             _, one, same = np.unique((i * self.edges.size + j) * 8 + degree, return_index=True, return_inverse=True)
-            modes, roots, _ = shapes.posteriors(self._sums(i[one], j[one]), n[one], self.prior.sd, degree[one])
+            modes, roots, _ = shapes.posteriors(self.sums[j[one], i[one]], n[one], self.prior.sd, degree[one])
             theta = modes[same] + np.einsum(
                 "iab,ib->ia", roots[same], rng.standard_normal((i.size, self.prior.sd.size))
             )
-            log_lik = (theta * self._sums(i, j)).sum(axis=1) - n * shapes.log_normaliser(theta)
+            log_lik = (theta * self.sums[j, i]).sum(axis=1) - n * shapes.log_normaliser(theta)
         masses = rng.gamma(self.prior.concentration + n) + 1e-300
         tails = (
             np.maximum(np.exp(log_gamma(np.full((2, owners.size), self.prior.tail), rng)), 1e-200) * self.open[:, None]

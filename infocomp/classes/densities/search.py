@@ -8,6 +8,7 @@ from infocomp.classes.densities.data import Sorted
 from infocomp.classes.densities.grid import BITS, Grid
 from infocomp.classes.densities.irregular import Partitions, PiecePrior, Placed
 from infocomp.laws.boxes import ASINH, LINEAR, Coordinate
+from infocomp.numerics.threads import threaded
 
 HISTOGRAM = PiecePrior(concentration=1.0)
 # Coordinates are compared on this many order statistics; only those that do well see all the data.
@@ -100,17 +101,28 @@ def _candidates(grid: Grid, line: Coordinate, beta: float) -> np.ndarray:
     return np.r_[grid.initial(CELLS), rough.cuts.u[rough.best]]
 
 
+def _refined(fit: Partitions) -> Partitions:
+    """Add cuts around the likely ones, and drop the unlikely, while that gains."""
+    for _ in range(6):
+        likely = fit.cut_probability
+        finer = np.setdiff1d(fit.grid.around(fit.cuts, np.flatnonzero(likely > 0.2), 2), fit.cuts.u)
+        if not finer.size:
+            break
+        kept, previous = fit.cuts.u[np.convolve(likely, [1, 1, 1], "full")[1:-1] > 1e-4], fit
+        fit = _fit(fit.grid, np.r_[kept, finer], fit.placed, fit.prior, fit.beta, fit.maximise) or fit
+        if fit.log_z < previous.log_z + 1:
+            break
+    return fit
+
+
 def polynomials(
     grid: Grid, options: list[Coordinate], prior: PiecePrior, beta: float, maximise: bool
 ) -> dict[int, Partitions]:
     """A fit on each coordinate that has any posterior weight, by its place in `options`."""
     small = replace(grid, data=grid.data.thinned(SCREENING_SIZE))
     u = _candidates(small, options[0], beta)
-    fits = {
-        c: fit
-        for c, option in enumerate(options)
-        if (fit := _fit(small, u, place(small, option, True), prior, beta, maximise))
-    }
+    tried = threaded(lambda option: _fit(small, u, place(small, option, True), prior, beta, maximise), options)
+    fits = {c: fit for c, fit in enumerate(tried) if fit}
     ranked = sorted(fits, key=lambda c: -fits[c].log_z)
     if small.data is grid.data:
         fits = {c: fits[c] for c in ranked if fits[c].log_z > fits[ranked[0]].log_z - 6}
@@ -119,16 +131,4 @@ def polynomials(
         fits = next(
             {c: fit} for c in ranked if (fit := _fit(grid, u, place(grid, options[c], True), prior, beta, maximise))
         )
-    for c, fit in fits.items():
-        for _ in range(6):
-            likely = fit.cut_probability
-            finer = np.setdiff1d(grid.around(fit.cuts, np.flatnonzero(likely > 0.2), 2), fit.cuts.u)
-            if not finer.size:
-                break
-            kept = fit.cuts.u[np.convolve(likely, [1, 1, 1], "full")[1:-1] > 1e-4]
-            previous = fit
-            fit = _fit(grid, np.r_[kept, finer], fit.placed, prior, beta, maximise) or fit
-            if fit.log_z < previous.log_z + 1:
-                break
-        fits[c] = fit
-    return fits
+    return dict(zip(fits, threaded(_refined, fits.values()), strict=True))

@@ -12,13 +12,14 @@ from infocomp.checks import Unsupported
 from infocomp.classes import chunked
 from infocomp.classes.multinomial import Rows
 from infocomp.classes.sequences.predict import SequenceModel
-from infocomp.classes.sequences.trie import Grams, Trie, look_up
+from infocomp.classes.sequences.trie import Grams, Trie
 from infocomp.classes.symbols import UNPAID_ALPHABET, Alphabet, Coded, encode
 from infocomp.numerics import contexts
-from infocomp.numerics.fingerprint import checksum, digest, fingerprint
-from infocomp.numerics.logspace import blocks, log
-from infocomp.protocol import Model, Problem, Run
-from infocomp.result import Complexity, DataRecord, Estimate, Groups
+from infocomp.numerics.fingerprint import checksum, digest, weights_fingerprint
+from infocomp.numerics.indices import blocks, look_up
+from infocomp.numerics.logspace import log
+from infocomp.protocol import ExactProblem, Model, Problem, Run
+from infocomp.result import Complexity, DataRecord, Groups
 
 MAX_DEPTH = 255
 # The most 64-bit words that the grams of one fit may take: 8 GB.
@@ -31,6 +32,7 @@ class SequenceClass(Model):
     """Subclasses set `problem`."""
 
     default_draws = 100
+    reads = ("contexts",)
     problem: type["SequenceProblem"]
 
     def __init__(self, depth: int, name: str, initial: str, alphabet: Any, several: bool) -> None:
@@ -107,11 +109,12 @@ def _reduce(
     )
 
 
-class SequenceProblem(Problem):
-    """An observation is a scored symbol; the symbols before it are its covariates. Subclasses give `estimate`."""
+class SequenceProblem(ExactProblem):
+    """An observation is a scored symbol; the symbols before it are its covariates. Subclasses give `solved`."""
 
     model: Any
-    exchangeable, exact_predictive = False, True
+    exchangeable = False
+    exact_predictive = linear = True
     # The posterior's variable that says how far back each draw looks.
     SIZE = "depth"
 
@@ -135,7 +138,7 @@ class SequenceProblem(Problem):
             digest(total + checksum(coded.bounds[1:-1])),
             "mass",
             prior_uses_data="" if model.alphabet else UNPAID_ALPHABET,
-            weights_fingerprint="" if self.weights is None or (self.weights == 1).all() else fingerprint(self.weights),
+            weights_fingerprint=weights_fingerprint(self.weights),
         )
 
     @cached_property
@@ -177,15 +180,9 @@ class SequenceProblem(Problem):
         groups["constant_data"] = result.labelled({"bounds": self.coded.bounds, "alphabet": self.coded.alphabet.labels})
         return groups | ({} if self.weights is None else {"data_weights": result.labelled({"weight": self.weights})})
 
-    def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
-        """The fit, with the groups that `packed` makes."""
-        raise NotImplementedError
-
-    def gibbs(self, lam: float, run: Run) -> Estimate:
-        return self.estimate(lam, "gibbs", run)
-
-    def mdl(self, lam: float, run: Run) -> Estimate:
-        return self.estimate(lam, "mdl", run)
+    def stored(self, lam: float, estimator: str, groups: Groups) -> dict[str, xr.Dataset]:
+        small = self.record.n and 0 < self.x.size * (self.model.depth + 1) <= 50_000
+        return self.stored_scores(lam, estimator) if small else {}
 
     def table_fits(self, depth: int, run: Run) -> bool:
         return run.size * float(self.k) ** min(depth + 1, 50) <= TABLE_LIMIT
@@ -210,7 +207,7 @@ class SequenceProblem(Problem):
         """The groups that every sequence fit has."""
         dims = {"transition": ["context", "symbol"]}
         coords = {"symbol": self.coded.alphabet.labels}
-        groups = {
+        return {
             "posterior": result.draws_group(draws, run.chains, dims, coords),
             "information": result.information(
                 log_lik, (log_lik + complexity.objective.value) / complexity.lam, run.chains
@@ -219,7 +216,6 @@ class SequenceProblem(Problem):
             .group()
             .assign_attrs(length=int(self.lengths.max())),
         }
-        return groups | self.data_groups()
 
     def predictive_terms(self, fit: Groups, rows: np.ndarray) -> np.ndarray:
         at, history = (values[rows] for values in self.scored)
@@ -227,11 +223,8 @@ class SequenceProblem(Problem):
 
     def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
         source = self.model.members(fit)
-        (at, history) = (values[rows] for values in self.scored)
+        at, history = (values[rows] for values in self.scored)
         context = np.zeros(at.size, dtype=np.int64)
         for lag in range(1, source.depth + 1):
             context = context * self.k + self.x[np.maximum(at - lag, 0)]
         return np.where(history < source.uniform[:, None], -np.log(self.k), log(source.table[:, context, self.x[at]]))
-
-    def plug_in(self, fit: Groups, log_weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return log(np.exp(self.pointwise(fit, rows) + log_weights).sum(axis=0))

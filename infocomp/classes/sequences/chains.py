@@ -22,7 +22,7 @@ class ChainProblem(SequenceProblem):
     def trie(self) -> Trie:
         return Trie.of(self.grams, lambda depth, rank, parent: np.ones(rank.size, dtype=bool))
 
-    def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
+    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
         model, trie, k = self.model, self.trie, self.k
         rows = model.coder.fit(trie.counts, lam, estimator, self.sample_size)
         run = model.coder.run(estimator, run)

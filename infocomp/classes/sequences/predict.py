@@ -11,8 +11,9 @@ import xarray as xr
 
 from infocomp import checks
 from infocomp.classes.multinomial import Rows
-from infocomp.classes.sequences.trie import Trie, look_up
+from infocomp.classes.sequences.trie import Trie
 from infocomp.classes.symbols import Alphabet, encode
+from infocomp.numerics.indices import look_up
 from infocomp.numerics.logspace import log
 
 
@@ -149,9 +150,9 @@ class SequenceModel:
         start, k = encode(context, self.alphabet, extend=True).codes, len(self.alphabet)
         if (start >= k).any():
             raise ValueError("context holds a symbol outside the alphabet.")
-        codes = np.r_[start, np.zeros(checks.count(size, "size", least=0), dtype=np.int64)]
-        (children, entries) = self._keys(k)
-        uniform = np.random.default_rng(random_state).random((size, 3))
+        codes = np.r_[start, np.zeros(checks.count(size, "size", least=0, most=checks.MAX_SIZE), dtype=np.int64)]
+        children, entries = self._keys(k)
+        uniform = checks.generator(random_state).random((size, 3))
         _simulate(
             codes,
             start.size,

@@ -9,11 +9,12 @@ import xarray as xr
 from scipy.special import expit
 
 from infocomp import checks, result
-from infocomp.classes.multinomial import DirichletRows, ranges
+from infocomp.classes.multinomial import DirichletRows
 from infocomp.classes.sequences import ranking, stepwise
 from infocomp.classes.sequences.base import SequenceClass, SequenceProblem
-from infocomp.classes.sequences.trie import Trie, look_up
+from infocomp.classes.sequences.trie import Trie
 from infocomp.numerics import contexts
+from infocomp.numerics.indices import look_up, ranges
 from infocomp.numerics.logspace import times
 from infocomp.protocol import Run
 from infocomp.result import Complexity, Estimate, Groups
@@ -41,7 +42,7 @@ class TreeProblem(SequenceProblem):
     def prior(self) -> stepwise.TreePrior:
         return self.model.prior(self.k)
 
-    def _solve(self, lam: float, maximise: bool) -> _Solved:
+    def _weigh(self, lam: float, maximise: bool) -> _Solved:
         grams, prior, depth = self.grams, self.prior, self.model.depth
         empty, empty_stop = prior.empty(maximise)
         offsets = np.r_[0, np.cumsum(grams.widths[:depth])]
@@ -88,7 +89,7 @@ class TreeProblem(SequenceProblem):
         return _Solved(trie, rows, reach, stop if grams.weight.size else empty_stop[:1], empty_stop, complexity)
 
     def complexity(self, lam: float, run: Run) -> Complexity:
-        return self._solve(lam, False).complexity
+        return self._weigh(lam, False).complexity
 
     def _structures(self, solved: _Solved, run: Run) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Per level: the split nodes (draw, parent's place, edge), and the leaves with data (draw, node)."""
@@ -147,8 +148,8 @@ class TreeProblem(SequenceProblem):
                 table, present = np.repeat(table, k, axis=1), np.repeat(split, k, axis=1)
         return table, log_lik
 
-    def estimate(self, lam: float, estimator: str, run: Run) -> Estimate:
-        solved = self._solve(lam, estimator == "mdl")
+    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
+        solved = self._weigh(lam, estimator == "mdl")
         splits, leaves = self._structures(solved, run)
         sizes = (
             np.array([np.bincount(level[0], minlength=run.size) for level in splits]).reshape(-1, run.size).astype(int)
@@ -182,8 +183,6 @@ class TreeProblem(SequenceProblem):
                 for name, column in zip(("owner", "parent", "edge"), joined, strict=True)
             }
         )
-        if self.record.n and 0 < self.x.size * (self.model.depth + 1) <= 50_000:
-            groups |= self.stored_scores(lam, estimator)
         return Estimate(solved.complexity, "max-product" if estimator == "mdl" else "sum-product", groups)
 
     def _along_paths(self, lam: float, mode: str) -> np.ndarray:
@@ -267,7 +266,7 @@ class ContextTrees(SequenceClass):
         """
         lam, k = checks.lam(lam), checks.count(k, "k", most=1000)
         problem: Any = self.given(data, None, nan_policy)
-        solved, symbols = problem._solve(lam, False), problem.coded.alphabet.symbols
+        solved, symbols = problem._weigh(lam, False), problem.coded.alphabet.symbols
         rows = []
         for score, log_prior, leaves in ranking.best_trees(
             solved.trie, solved.rows.mean_log_lik / lam - solved.rows.kl, problem.prior, k
@@ -294,9 +293,7 @@ class ContextTrees(SequenceClass):
         owner, parent, edge = (fit["trees"][name].values for name in ("owner", "parent", "edge"))
         symbols = fit["contexts"]["alphabet"].values.tolist()
         split: dict[Any, tuple[int, ...]] = {}
-        for node in np.flatnonzero(
-            owner == checks.count(draw, "draw", least=0, most=int(np.prod(result.sample_shape(fit))) - 1)
-        ):
+        for node in np.flatnonzero(owner == checks.count(draw, "draw", least=0, most=result.sample_size(fit) - 1)):
             split[node] = (int(edge[node]), *split[parent[node]]) if parent[node] >= 0 else ()
         leaves = {(symbol, *context) for context in split.values() for symbol in range(len(symbols))} - set(
             split.values()

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from infocomp.classes.multinomial import Counts, ranges
+from infocomp.classes.multinomial import Counts
 from infocomp.numerics.contexts import Packing, shared_depths
+from infocomp.numerics.indices import ranges
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,3 @@ def _count(grams: Grams, first: np.ndarray, last: np.ndarray) -> tuple[np.ndarra
         keys % k,
         np.bincount(inverse, grams.weight[index]).astype(float),
     )
-
-
-def look_up(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The place of each of `wanted` among ascending `keys`, or −1."""
-    place = np.searchsorted(keys, wanted).clip(max=max(keys.size - 1, 0))
-    return np.where(keys[place] == wanted, place, -1) if keys.size else np.full(np.shape(wanted), -1)

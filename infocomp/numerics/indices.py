@@ -1,0 +1,23 @@
+"""Slices and indices into long arrays."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+
+def blocks(length: int, width: int, budget: int = 1 << 20) -> Iterator[slice]:
+    """Cut `length` rows of `width` numbers into slices of about `budget` numbers."""
+    step = max(1, budget // max(width, 1))
+    return (slice(i, min(i + step, length)) for i in range(0, length, step))
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of several ranges, end to end, and the range that each came from."""
+    owner = np.repeat(np.arange(lengths.size), lengths)
+    return (starts - np.cumsum(lengths) + lengths)[owner] + np.arange(owner.size), owner
+
+
+def look_up(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The place of each of `wanted` among ascending `keys`, or −1."""
+    place = np.searchsorted(keys, wanted).clip(max=max(keys.size - 1, 0))
+    return np.where(keys[place] == wanted, place, -1) if keys.size else np.full(np.shape(wanted), -1)
