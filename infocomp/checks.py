@@ -74,6 +74,13 @@ def shape(value: Any, name: str) -> tuple[int, ...]:
     return lengths
 
 
+def flag(value: Any, name: str) -> bool:
+    """True or False; 1, 0 and None stand for them."""
+    if not isinstance(value, Integral | np.bool_ | None):
+        raise TypeError(f"{name} must be True or False, not {value!r:.60}.")
+    return bool(value)
+
+
 def choice(value: Any, name: str, options: Sequence[str]) -> str:
     """One of a few words."""
     if not isinstance(value, str) or value not in options:

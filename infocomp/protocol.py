@@ -54,6 +54,8 @@ class Run:
             given[name] = checks.count(given[name], name, least=int(name != "tune"))
         if "target_accept" in given:
             given["target_accept"] = checks.fraction(given["target_accept"], "target_accept")
+        if "progressbar" in given and not isinstance(given["progressbar"], str):
+            given["progressbar"] = checks.flag(given["progressbar"], "progressbar")
         if "sampler" in given:
             checks.choice(given["sampler"], "sampler", ["auto", "nuts", "smc", "pymc"])
         if "var_names" in given:

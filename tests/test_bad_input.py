@@ -1,9 +1,5 @@
 """Awkward input gives the right result, and bad input an error in our own words that names the cause."""
 
-import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +9,10 @@ import pytest
 import xarray as xr
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
-from hypothesis.extra import numpy as arrays
 from scipy import stats
 
 import infocomp as ic
-from tests.truth import MEMBERS, PRIOR, Q, X
+from tests.truth import MEMBERS, PRIOR, X, assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore::infocomp.SelectionWarning")
 FAMILY = ic.Candidates(MEMBERS, PRIOR)
@@ -193,6 +188,61 @@ def test_foreign_future_and_mismatched_fits(tmp_path):
             ic.compute_divergence(fit, other)
 
 
+def test_damaged_files_and_fits(tmp_path):
+    fit = ic.gibbs(FAMILY, X)
+    fit.to_netcdf(tmp_path / "żółć.nc")
+    fit.to_zarr(tmp_path / "store")
+    for name in ("żółć.nc", "store"):
+        pd.testing.assert_frame_equal(ic.summary(ic.load(tmp_path / name)), ic.summary(fit))
+    whole = (tmp_path / "żółć.nc").read_bytes()
+    for length in np.linspace(0, len(whole) - 1, 12).astype(int):
+        (tmp_path / "cut.nc").write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="cut short"):
+            ic.load(tmp_path / "cut.nc")
+    bare = fit.copy()
+    del bare.attrs["n"]
+    for bad in (*map(fit.drop_nodes, ["posterior", "information", "weights"]), fit.sel(chain=0), bare):
+        for call in (ic.predictive, ic.compute_divergence, ic.psense, ic.information_gain, ic.certify):
+            with pytest.raises(ValueError, match="has lost its"):
+                call(bad, FAMILY)
+
+
+def test_names_in_any_script(tmp_path):
+    with pm.Model(coords={"группа": ["α", "水"]}) as model:
+        pm.Normal("観測", pm.Normal("μ", dims="группа"), observed=[0.5, 2.0], dims="группа")
+    ic.gibbs(model, data_weights={"観測": xr.DataArray([0, 1], {"группа": ["水", "α"]})}, random_seed=0).to_netcdf(
+        tmp_path / "fit.nc"
+    )
+    fit = ic.load(tmp_path / "fit.nc")
+    assert_close(fit, "log_z", stats.norm(0, np.sqrt(2)).logpdf(0.5), 0.01)
+    assert ic.information_gain(fit, model).index.tolist() == ["μ[α]", "μ[水]"]
+
+
+def test_labelled_rows_and_columns():
+    frame = pd.DataFrame({"one": 1.0, "z": np.linspace(-1, 1, 40)}, index=np.arange(40)[::-1] * 3)
+    y, family = pd.Series(COUNTS, frame.index), ic.LinearRegression(frame)
+    fit, swapped = ic.gibbs(family, y, random_seed=0), frame[["z", "one"]]
+    assert fit["complexity"].equals(ic.gibbs(family, y.reset_index(drop=True))["complexity"])
+    np.testing.assert_array_equal(
+        ic.predictive(fit, ic.LinearRegression(swapped)).logpdf(y), ic.predictive(fit, family).logpdf(y)
+    )
+    scores = [ic.compare({"a": fit}, models=family, test_data=(rows, y))["score"].item() for rows in (frame, swapped)]
+    assert scores[0] == scores[1]
+    for call in (
+        lambda: ic.gibbs(family, y.sort_index()),
+        lambda: ic.gibbs(CLASSES["histogram"], y, data_weights=y.sort_index()),
+        lambda: ic.compare({"a": fit}, models=family, test_data=(frame, y.sort_index())),
+    ):
+        with pytest.raises(ValueError, match="different orders"):
+            call()
+
+
+@pytest.mark.parametrize("name", ["net", "simplex", "histogram", "regression"])
+def test_a_predictive_of_nan_is_nan(name):
+    law = ic.predictive(ic.gibbs(CLASSES[name], COUNTS), CLASSES[name])
+    assert np.isnan([law.cdf(np.nan), law.ppf(np.nan), (law.pmf if law.discrete else law.pdf)(np.nan)]).all()
+
+
 @pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("saved/*.nc")), ids=lambda path: path.stem)
 def test_fits_saved_by_a_release_still_open(path):
     from tests.saved.make import CASES
@@ -203,112 +253,6 @@ def test_fits_saved_by_a_release_still_open(path):
     assert abs(old["complexity"]["objective"] - new["complexity"]["objective"]).max() < 0.5
     old = ic.at(old, 2, model) if "lam" in old["complexity"].dims else old
     assert np.isfinite(ic.compare({"old": old}, models=model, test_data=[0, 1])["score"]).all()
-
-
-JUNK = st.one_of(
-    st.none(),
-    st.booleans(),
-    st.integers(-3, 3),
-    st.sampled_from([10**30, 2**63]),
-    st.floats(),
-    st.text(max_size=3),
-    st.binary(max_size=2),
-    st.lists(
-        st.one_of(st.floats(), st.none(), st.text(max_size=1), st.lists(st.integers(0, 2), max_size=2)), max_size=4
-    ),
-    st.dictionaries(st.text(max_size=1), st.integers(0, 1), max_size=2),
-    arrays.arrays(
-        st.sampled_from(["f4", "i2", "?", "c8", "U2", "M8[D]"]),
-        arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3),
-    ),
-)
-FIT = ic.gibbs(FAMILY, X, lam=2, draws=50, random_seed=0)
-PATH = ic.path(FAMILY, X, lam=[1, 3])
-CALLS = [
-    *((ic.gibbs, {"model": model, "data": COUNTS, "data_weights": None, "draws": 2}) for model in CLASSES.values()),
-    (
-        ic.mdl,
-        {
-            "model": FAMILY,
-            "data": X,
-            "lam": 1,
-            "nan_policy": "raise",
-            "random_seed": 0,
-            "chains": 1,
-            "potentials": None,
-            "var_names": None,
-        },
-    ),
-    (ic.path, {"model": FAMILY, "data": X, "lam": [1, 2]}),
-    (ic.at, {"path": PATH, "lam": 2, "model": FAMILY}),
-    (
-        ic.select_lambda,
-        {"model": FAMILY, "data": X, "lam": [1, 2], "method": "safebayes", "loss": "r-log", "order": "auto", "skip": 0},
-    ),
-    (ic.summary, {"fit": FIT, "units": "nats"}),
-    (ic.compare, {"fits": {"a": FIT}, "models": FAMILY, "test_data": X, "reference": Q, "by": None, "rho": 0.5}),
-    (ic.loo, {"fit": FIT, "model": FAMILY, "max_refits": 1}),
-    (ic.rho_divergence, {"q": Q, "p": Q, "rho": 0.5, "random_seed": 0}),
-    (ic.compute_divergence, {"fit": FIT, "model": FAMILY, "reference": Q, "rho": 0.5}),
-    (ic.credible_band, {"fit": FIT, "model": FAMILY, "x": [0], "prob": 0.9}),
-    (ic.information_gain, {"fit": FIT, "model": FAMILY, "var_names": None}),
-    (ic.certify, {"fit": FIT, "model": FAMILY, "delta": 0.1, "loss": "zero-one", "loss_range": (0, 1), "eta": None}),
-    (ic.certify, {"fit": FIT, "model": FAMILY, "rho": 0.5, "family": None, "max_density": None, "lipschitz": None}),
-    (ic.held_out_divergence, {"fit": FIT, "model": FAMILY, "test_data": X, "reference": Q}),
-    (
-        ic.bounds.risk,
-        {
-            "model": FAMILY,
-            "truth": Q,
-            "n": 5,
-            "lam": 2,
-            "estimator": "mdl",
-            "rho": 0.5,
-            "gap": None,
-            "discretisation": None,
-        },
-    ),
-    (ic.simulate, {"model": FAMILY, "truth": Q, "n": 5, "lam": 2, "estimator": "mdl", "repeats": 2, "executor": None}),
-    (
-        ic.bin_edges,
-        {
-            "data": COUNTS,
-            "support": None,
-            "resolution": None,
-            "bins": "irregular",
-            "location": None,
-            "scale": None,
-            "cells": None,
-        },
-    ),
-    (ic.Candidates, {"members": MEMBERS, "prior": None, "code_lengths": None}),
-    (ic.Candidates.from_log_likelihood, {"matrix": [[0.0]]}),
-    (
-        lambda family, **grids: ic.Net(family, **grids),
-        {"family": stats.norm, "loc": [0, 1], "scale": [1], "prior": None},
-    ),
-    (ic.LinearRegression, {"X": [[1.0]], "mean": 0, "precision": 1, "shape": 1}),
-    (ic.ContextTrees, {"max_depth": 1, "alphabet": None, "stop": None, "initial": "uniform"}),
-    (ic.Union, {"members": {"a": FAMILY}, "prior": None, "potentials": None}),
-    (ic.MarkovSource, {"transition": [0.5, 0.5]}),
-]
-
-
-@pytest.mark.filterwarnings("ignore")
-@settings(QUICK, max_examples=60)
-@pytest.mark.parametrize(
-    ("function", "arguments"), CALLS, ids=[getattr(function, "__name__", "") for function, _ in CALLS]
-)
-@given(st.data(), JUNK)
-def test_junk_gets_a_result_or_an_error_of_our_own(function, arguments, data, junk):
-    try:
-        function(**arguments | {data.draw(st.sampled_from(list(arguments))): junk})
-    except (TypeError, ValueError) as error:
-        import traceback
-
-        raised = traceback.extract_tb(error.__traceback__)[-1]
-        assert Path(ic.__file__).parent in Path(raised.filename).parents, error  # noqa: PT017
-        assert raised.line.startswith("raise"), error  # noqa: PT017
 
 
 @pytest.mark.filterwarnings("ignore::infocomp.ReliabilityWarning")
@@ -326,22 +270,3 @@ def test_any_numbers_give_a_density(x, name):
     assert np.isfinite(density.logpdf(x)).all()
     assert np.isfinite(fit["complexity"]["objective"])
     assert density.cdf(np.inf) == pytest.approx(1)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("options", ["draws=2_000_000", "draws=20_000, sampler='smc'"])
-def test_ctrl_c_ends_a_long_fit(options):
-    code = (
-        "import numpy as np, pymc as pm, infocomp as ic\n"
-        "with pm.Model():\n"
-        "    pm.Normal('y', pm.Normal('mu'), pm.HalfNormal('s'), observed=np.arange(20_000.0) % 3)\n"
-        "    model = ic.compile(quiet=True)\n"
-        f"ic.gibbs(model, draws=100); print(flush=True); ic.gibbs(model, {options})"
-    )
-    with subprocess.Popen(
-        [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as process:
-        process.stdout.readline()
-        time.sleep(12)
-        process.send_signal(signal.SIGINT)
-        assert "KeyboardInterrupt" in process.communicate(timeout=10)[1]

@@ -140,3 +140,23 @@ def test_a_family_that_scipy_lacks_uses_the_models_own_density():
     affinity += np.sqrt(stats.norm.sf(1, mu).mean() * stats.norm.sf(1, mu))
     assert spread.attrs["method"] == "Monte Carlo"
     assert abs(spread.mean() - 4 * (1 - affinity.mean())) < 4 * spread.attrs["error"] + 2e-5 < 1e-3
+
+
+@pytest.mark.parametrize("family", [stats.norm, stats.poisson, lambda m: stats.t(1.5, m), stats.gamma])
+@pytest.mark.parametrize("spread", [0.01, 2])
+def test_quantiles_of_a_mixture_invert_its_cdf(family, spread):
+    from infocomp.laws.families import as_law
+    from infocomp.laws.mixture import Mixture
+
+    means = np.random.default_rng(0).lognormal(1, spread, (50, 4))
+    law, q = Mixture(as_law(family(means))), np.array([1e-6, 0.03, 0.5, 0.97, 1 - 1e-6])[:, None]
+    for levels in (q, q[2:3]):
+        x = law.ppf(levels)
+        if law.discrete:
+            assert (family(means).cdf(x[:, None]).mean(axis=1) >= levels).all()
+            assert (family(means).cdf(x[:, None] - 1).mean(axis=1) < levels).all()
+        else:
+            inside = x > 1e-300
+            np.testing.assert_allclose(
+                family(means).cdf(x[:, None]).mean(axis=1)[inside], (levels + 0 * x)[inside], 1e-9
+            )

@@ -195,3 +195,34 @@ def test_loo_refits_an_influential_point():
     assert rough.warning
     exact = truth.loo(1)[-1]
     assert float(ic.loo(fit, model).elpd_i[-1]) == pytest.approx(exact, abs=0.05)
+
+
+def test_safebayes_scores_the_second_half_even_if_every_loss_is_heavy_tailed():
+    with pm.Model() as model:
+        pm.Poisson("y", pm.LogNormal("rate", 0, 2), observed=[1, 0, 2, 1, 3, 0, 1, 2, 1, 1, 0, 2])
+    selection = ic.select_lambda(model, lam=[1, 10_000], **QUIET)["selection"]
+    assert selection.attrs["left_out"] <= 6
+    assert selection["chosen"] == 1
+
+
+def test_results_do_not_depend_on_how_pointwise_values_are_cut(monkeypatch):
+    truth = Regression.simulated(60, 2)
+    model = ic.compile(truth.model(), quiet=True)
+
+    def results():
+        fit = ic.select_lambda(model, method="loo", lam=[2], **QUIET)
+        score = ic.compare({"a": fit}, models=model, test_data=truth.model())["score"].item()
+        bound = ic.certify(fit, model, loss="log", loss_range=(-9, 90))["bound"]
+        curve = fit["selection"]
+        return [
+            curve["criterion"][0],
+            curve["criterion_mcse"][0],
+            ic.loo(fit.drop_nodes("pointwise"), model).elpd,
+            score,
+            bound,
+        ]
+
+    whole = results()
+    monkeypatch.setattr("infocomp.sampling.problem.BLOCK", 60 * 70)
+    np.testing.assert_allclose(results(), whole, rtol=1e-9)
+    assert abs(whole[0] + truth.loo(2).sum()) < 4 * whole[1] < 0.5

@@ -38,7 +38,7 @@ def test_roots_children_and_deterministics():
 def test_exact_classes():
     family = ic.Candidates(MEMBERS, PRIOR)
     fit = ic.gibbs(family, X * 20, random_seed=0)
-    assert_gains(ic.information_gain(fit, family), float(fit["complexity"]["kl"]), 0.03)
+    assert ic.information_gain(fit, family).loc["member"].tolist() == pytest.approx([float(fit["complexity"]["kl"]), 0])
     truth = Regression.simulated(30, 1)
     mean, precision, a, b = truth.posterior(1)
     expected = [
@@ -50,6 +50,29 @@ def test_exact_classes():
     assert_gains(
         ic.information_gain(ic.gibbs(truth.exact_class(), truth.y, random_seed=0), truth.exact_class()), expected, 0.08
     )
+
+
+def test_parameters_on_a_grid_or_with_an_atom():
+    net = ic.Net(stats.norm, loc=[2.5, 3, 3.5], scale=[1, 1.5])
+    fit = ic.gibbs(net, Y, lam=4)
+    weights = fit["weights"]["weight"].values.reshape(3, 2)
+    expected = [stats.entropy(w, np.ones(w.size)) for w in (weights.ravel(), weights.sum(axis=1), weights.sum(axis=0))]
+    np.testing.assert_allclose(ic.information_gain(fit, net)["kl"], expected)
+
+    coin = ic.Simplex(2, m=10)
+    posterior = stats.binom.pmf(5, 6, np.arange(11) / 10)
+    gain = ic.information_gain(ic.gibbs(coin, [0, 1, 1, 1, 1, 1], random_seed=0), coin)
+    assert_gains(gain, stats.entropy(posterior, np.ones(11)), 0.03)
+
+    # The second coefficient is zero in one model, and Student's t in the other.
+    truth = Regression.simulated(12, 2, seed=3)
+    family = truth.exact_class(nested=True, prior=[1, 1])
+    fit = ic.gibbs(family, truth.y, lam=8, random_seed=0)
+    weights, (mean, precision, a, b) = fit["weights"]["weight"].values, truth.posterior(8)
+    slab = stats.t(2 * a, mean[1], np.sqrt(b / a * np.linalg.inv(precision)[1, 1]))
+    expected = stats.entropy(weights, [1, 1]) + weights[1] * ic.rho_divergence(slab, stats.t(4, 0, 0.5**0.5), rho=0)
+    assert 0.1 < weights[0] < 0.9
+    assert_gains(ic.information_gain(fit, family).loc[["coefficients[1]"]], expected, 0.05)
 
 
 def test_psense_matches_arviz_on_an_equivalent_plain_model():

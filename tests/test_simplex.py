@@ -160,3 +160,25 @@ def test_a_fit_from_a_path_is_the_direct_fit(model, x):
     fit, direct = ic.at(ic.path(model, x, lam=[1, 4]), 3, model), ic.gibbs(model, x, lam=3)
     assert float(fit["complexity"]["kl"]) == pytest.approx(float(direct["complexity"]["kl"]))
     assert model.held_out(fit, x) == pytest.approx(model.held_out(direct, x))
+
+
+def test_a_fine_lattice_under_a_broad_posterior():
+    """Its windows are long enough for the Fourier transform."""
+    counts, m = np.array([0.5, 2.0, 1.25]), 1500
+    a, b = np.triu_indices(m + 1)
+    points = np.c_[a, b - a, m - b] / m
+    log_lik = xlogy(counts, points).sum(axis=1)
+    fit = ic.gibbs(ic.Simplex(3, m), [0, 1, 2], data_weights=counts, random_seed=0)
+    assert float(fit["complexity"]["log_z"]) == pytest.approx(logsumexp(log_lik) - np.log(len(points)), abs=1e-11)
+    np.testing.assert_allclose(fit["mean"]["p"], softmax(log_lik) @ points, atol=1e-11)
+    assert_mean(fit, "p", softmax(log_lik) @ points, 0.005)
+
+
+@pytest.mark.parametrize("estimator", [ic.gibbs, ic.mdl])
+def test_leave_one_out_on_a_lattice_equals_refits(estimator):
+    family, x, weights = ic.Simplex(4, 7), np.array([0, 1, 0, 2, 1, 1, 3, 2]), np.array([1, 2, 1, 1, 0.5, 2, 1, 3])
+    expected = [
+        w * ic.predictive(estimator(family, x, lam=2, data_weights=weights * (np.arange(8) != i)), family).logpmf(x[i])
+        for i, w in enumerate(weights)
+    ]
+    np.testing.assert_allclose(ic.loo(estimator(family, x, lam=2, data_weights=weights), family).elpd_i, expected)

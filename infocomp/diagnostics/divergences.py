@@ -22,6 +22,11 @@ INTEGRALS = 400_000
 FINE_ROWS = 64
 
 
+def _which(var_name: str | None) -> dict[str, str]:
+    """Only a model with several observed variables need take the option."""
+    return {} if var_name is None else {"var_name": var_name}
+
+
 def predictive(fit: xr.DataTree, model: Any = None, *, var_name: str | None = None) -> Any:
     """The posterior mixture E_W p_θ, with SciPy's methods.
 
@@ -36,7 +41,7 @@ def predictive(fit: xr.DataTree, model: Any = None, *, var_name: str | None = No
     var_name
         The observed variable, if a PyMC model has several.
     """
-    return model_of(result.check(fit), model).predictive(fit, **({"var_name": var_name} if var_name else {}))
+    return model_of(result.check(fit), model).predictive(fit, **_which(var_name))
 
 
 def credible_band(fit: xr.DataTree, model: Any, x: Any, *, prob: float = 0.94) -> xr.Dataset:
@@ -57,7 +62,8 @@ def credible_band(fit: xr.DataTree, model: Any, x: Any, *, prob: float = 0.94) -
         ``mean``, ``lower`` and ``upper`` along ``x``.
     """
     resolved = model_of(result.check(fit), model)
-    x = checks.finite(x, "x").ravel()
+    if not (x := checks.finite(x, "x").ravel()).size:
+        raise ValueError("x is empty: give at least one value.")
     tail = (1 - checks.fraction(prob, "prob")) / 2
     mean = resolved.predictive(fit)
     if getattr(mean, "shape", True) or mean.event_shape:
@@ -97,8 +103,8 @@ def rho_divergence(
     rho = checks.fraction(rho, "rho", closed=True)
     q, p = as_law(q, "q"), as_law(p, "p")
     found = divergence(q, p, rho, checks.generator(random_seed), fine=max(prod(q.shape), prod(p.shape)) <= FINE_ROWS)
-    value = np.asarray(found.log_form if log_form else found.value)[()]
-    if return_error:
+    value = np.asarray(found.log_form if checks.flag(log_form, "log_form") else found.value)[()]
+    if checks.flag(return_error, "return_error"):
         return value, found.error[()]
     if (found.error > 0.01 * found.value + 1e-6).any():
         result.warn([f"The divergence was found by {found.method} with an error of up to {found.error.max():.2g}."])
@@ -199,7 +205,7 @@ def compute_divergence(
     rho, resolved = checks.fraction(rho, "rho", closed=True), model_of(result.check(fit), model)
     if isinstance(reference, xr.DataTree):
         raise TypeError("reference must be a distribution. For another fit, pass ic.predictive(other_fit, its_model).")
-    which = {"var_name": var_name} if var_name else {}
+    which = _which(var_name)
     law = resolved.predictive(fit, **which) if reference is None else as_law(reference, "reference")
     values, _, error, method = per_draw(fit, resolved, law, rho, checks.generator(random_seed), **which)
     family = getattr(law, "name", "") or type(reference).__name__

@@ -161,6 +161,7 @@ def prior_decay(
     **options: Any,
 ) -> float:
     """The bound for λ ≤ 1, which needs Σ π^s to be finite for some s < 1. By default it is minimised over γ ≥ 1/λ."""
+    gamma = None if gamma is None else checks.positive(gamma, "gamma")
     return inequalities.prior_decay(
         *_covered(model, truth, n, lam, estimator, **options), lam, checks.fraction(rho, "rho"), gamma
     )
@@ -217,7 +218,7 @@ def information_posterior(
     delta, alpha, b
         Fixed in advance.
     """
-    g = checks.floats(losses, "losses")
+    g, alpha = checks.floats(losses, "losses"), checks.real(alpha, "alpha")
     if g.ndim != 2:
         raise ValueError(f"losses must be members × outcomes, but its shape is {g.shape}.")
     q, counts = (checks.weights(v, g.shape[1:], name) for v, name in ((truth, "truth"), (counts, "counts")))
@@ -245,7 +246,8 @@ def bounded_loss(mean_loss: float, kl: float, n: int, *, delta: float = 0.05, et
         raise ValueError(f"kl must not be negative, not {kl}.")
     budget = (float(kl) - np.log(checks.fraction(delta, "delta"))) / n
     if eta is not None:
-        return float(min(np.expm1(-checks.positive(eta, "eta") * e - budget) / np.expm1(-eta), 1.0))
+        eta = checks.positive(eta, "eta")
+        return float(min(np.expm1(-eta * e - budget) / np.expm1(-eta), 1.0))
 
     def excess(p: float) -> float:
         return (

@@ -1,6 +1,6 @@
 """Upper discretisations: covers of a class by cells whose envelopes integrate to at most 1 + ε."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -81,6 +81,8 @@ def upper_discretisation(family: Callable[..., Any], prior: dict[str, Any], **ed
     **edges
         Each parameter's box edges, which must span its prior.
     """
+    if not callable(family) or not isinstance(prior, Mapping) or not all(hasattr(p, "cdf") for p in prior.values()):
+        raise TypeError("family must make a distribution from parameters, and prior must map each to a distribution.")
     grids = {name: np.unique(checks.finite(values, name)) for name, values in edges.items()}
     if not grids or set(grids) != set(prior):
         raise ValueError("Give edges for exactly the parameters that prior names.")

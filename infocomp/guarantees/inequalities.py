@@ -22,7 +22,7 @@ def resolvability(geometry: Geometry, r: float, lam: float, rho: float) -> float
 def localised(geometry: Geometry, r: float, lam: float, rho: float, alpha: float = 0.5) -> float:
     if lam <= 1 or not np.isclose(rho * lam, 1, rtol=1e-9):
         raise Unsupported("It needs λ > 1 and ρ = 1/λ.")
-    return (r + lam / geometry.n * geometry.log_moment(rho, 1 - alpha)) / (alpha * (1 - rho))
+    return (r + lam / geometry.n * geometry.log_moment(rho, 1 - alpha)) / alpha / (1 - rho)
 
 
 def floor(geometry: Geometry, penalty: float) -> float:
@@ -39,9 +39,8 @@ def master_at(geometry: Geometry, r: float, lam: float, rho: float, gamma: float
     if gamma < rho or lam * gamma < 1 - 1e-12:
         raise Unsupported("It needs γ ≥ ρ and λγ ≥ 1.")
     middle = (gamma - rho) * floor(geometry, max(lam * gamma - 1, 0.0) / (gamma - rho)) if gamma > rho else 0.0
-    return (gamma * r - middle + (geometry.log_moment(rho, 1 - alpha) / geometry.n if alpha != 1 else 0.0)) / (
-        alpha * rho * (1 - rho)
-    )
+    local = geometry.log_moment(rho, 1 - alpha) / geometry.n if alpha != 1 else 0.0
+    return (gamma * r - middle + local) / alpha / rho / (1 - rho)
 
 
 def master(geometry: Geometry, r: float, lam: float, rho: float) -> float:

@@ -248,7 +248,7 @@ class Boxes(Law):
             np.searchsorted(ends, owners + rng.random(owners.size)).clip(max=ends.size - 1), return_inverse=True
         )
         pieces, d = pieces[used], pieces.left.shape[1]
-        theta = np.pad(pieces.theta, ((0, 0), (0, 0), (1, 0))).reshape(len(used) * d, -1)
+        theta = np.pad(pieces.theta, ((0, 0), (0, 0), (1, 0))).reshape(len(used) * d, pieces.theta.shape[2] + 1)
         index = (index[:, None] * d + np.arange(d)).ravel()
         ceiling = np.polynomial.legendre.legval(np.linspace(-1, 1, 257), theta.T).max(axis=1) + 0.1
         s, waiting = np.empty(index.size), np.arange(index.size)

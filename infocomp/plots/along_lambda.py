@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from arviz_base import rcParams
 from arviz_plots import PlotCollection
 
 from infocomp import checks, result
 from infocomp.paths import at
-from infocomp.plots.canvas import GREY, Canvas
+from infocomp.plots.canvas import GREY, Canvas, band_probability
 
 NAMES = {"loss": "loss", "kl": "KL-complexity", "objective": "objective", "log_z": "ln Z"}
 MAX_PANELS = 24
@@ -39,7 +38,7 @@ def plot_path(
     prob
         The band's probability; by default ArviZ's ``stats.ci_prob``.
     """
-    tail = (1 - checks.fraction(prob or rcParams["stats.ci_prob"], "prob")) / 2
+    tail = (1 - band_probability(prob)) / 2
     table = result.check(path, path=True)["complexity"]
     lams, rows = table["lam"].values[np.isfinite(table["loss"].values)], []
     needed = None if {"rungs", "members"} & set(path.children) else model

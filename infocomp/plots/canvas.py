@@ -1,7 +1,7 @@
 """A thin layer over arviz-plots: named panels, named series with their colours, and text that stays text."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -13,6 +13,11 @@ from arviz_plots import PlotCollection
 from infocomp import checks
 
 GREY = "#8a8a8a"
+
+
+def band_probability(prob: float | None) -> float:
+    """A user's choice, or else ArviZ's setting."""
+    return checks.fraction(rcParams["stats.ci_prob"] if prob is None else prob, "prob")
 
 
 class Canvas:
@@ -29,8 +34,12 @@ class Canvas:
     ) -> None:
         """`size` is that of one panel, in inches."""
         self.name = checks.choice(
-            backend or rcParams["plot.backend"], "backend", ["matplotlib", "plotly", "bokeh", "none"]
+            rcParams["plot.backend"] if backend is None else backend,
+            "backend",
+            ["matplotlib", "plotly", "bokeh", "none"],
         )
+        if not isinstance(figure_kwargs, Mapping | None):
+            raise TypeError(f"figure_kwargs must be a dict, not {type(figure_kwargs).__name__}.")
         self.backend = import_module(f"arviz_plots.backend.{self.name}")
         self.series = [self.plain(name) for name in series]
         across = min(len(panels), columns)
@@ -41,7 +50,7 @@ class Canvas:
             {"panel": list(panels), "series": self.series or [""]},
         )
         self.collection = PlotCollection.wrap(
-            data, ["panel"], across, self.name, figure | (figure_kwargs or {}), aes={"color": ["series"]}
+            data, ["panel"], across, self.name, {**figure, **(figure_kwargs or {})}, aes={"color": ["series"]}
         )
         self._drawn: dict[str, list[Any]] = {}
         self.panel(0)

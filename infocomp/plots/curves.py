@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from arviz_base import rcParams
 from arviz_plots import PlotCollection
 
 from infocomp import checks, result
 from infocomp.diagnostics.divergences import credible_band, predictive, rho_divergence
-from infocomp.plots.canvas import GREY, Canvas
+from infocomp.laws.closed_forms import closed_form
+from infocomp.laws.families import as_law
+from infocomp.plots.canvas import GREY, Canvas, band_probability
+
+MAX_ROWS = 100
 
 
 def plot_density(
@@ -48,7 +51,7 @@ def plot_density(
         span = high - low or 1.0
         low, high = max(least, low - span) - 0.06 * span, min(most, high + span) + 0.06 * span
         x = np.unique(np.round(np.linspace(low, high, 700))) if law.discrete else np.linspace(low, high, 700)
-    band = credible_band(fit, model, x, prob=prob or rcParams["stats.ci_prob"])
+    band = credible_band(fit, model, x, prob=band_probability(prob))
     x = band["x"].values
     label = "Gibbs" if fit.attrs["estimator"] == "gibbs" else fit.attrs["estimator"].replace("mdl", "MDL fit")
     canvas = Canvas(["density"], [label, "MDL"][: 1 + (mdl is not None)], (7.5, 4), backend, figure_kwargs)
@@ -80,21 +83,30 @@ def plot_divergence(
     q
         A distribution, such as the truth.
     p
-        A distribution or predictive, or several by name. Rows of a regression are averaged.
+        A distribution or predictive, or several by name. Rows of a regression are averaged: all of them if there is a
+        formula, and otherwise up to 100, which the title then says.
     log_form
         Draw D̄_ρ instead.
     """
-    laws, rhos = p if isinstance(p, Mapping) else {"": p}, np.linspace(0.02, 0.98, 25)
-    canvas = Canvas(["divergence"], list(laws), (6.5, 3.8), backend, figure_kwargs)
-    canvas.panel(0, None, "ρ", "log-form ρ-divergence (nats)" if log_form else "ρ-divergence")
+    laws = {name: as_law(law, "p") for name, law in (p if isinstance(p, Mapping) and p else {"": p}).items()}
+    log_form, q, rhos = checks.flag(log_form, "log_form"), as_law(q, "q"), np.linspace(0.02, 0.98, 25)
+    canvas, note = Canvas(["divergence"], list(laws), (6.5, 3.8), backend, figure_kwargs), None
     for j, law in enumerate(laws.values()):
-        canvas.draw(
-            "divergence",
-            "line",
-            rhos,
-            [np.mean(rho_divergence(q, law, rho=rho, log_form=log_form)) for rho in rhos],
-            color=canvas.colour(j),
-        )
+        pair, rows = (q, law), max(q.shape, law.shape)
+        if (
+            len(rows) == 1
+            and rows[0] > MAX_ROWS
+            and {q.shape, law.shape} <= {(), rows}
+            and closed_form(*pair, 0.5) is None
+        ):
+            some = np.random.default_rng(0).choice(rows[0], MAX_ROWS, replace=False)
+            pair, note = (
+                (q[some] if q.shape else q, law[some] if law.shape else law),
+                f"on {MAX_ROWS} of {rows[0]:,} rows",
+            )
+        values = [np.mean(rho_divergence(*pair, rho=rho, log_form=log_form)) for rho in rhos]
+        canvas.draw("divergence", "line", rhos, values, color=canvas.colour(j))
+    canvas.panel(0, note, "ρ", "log-form ρ-divergence (nats)" if log_form else "ρ-divergence")
     canvas.limits("x", 0, 1)
     return canvas.done()
 

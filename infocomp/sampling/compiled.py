@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from pymc.backends.arviz import find_observations
 from pytensor.compile.sharedvalue import SharedVariable
 
 from infocomp import checks, result
@@ -33,7 +33,7 @@ class Build:
     def __init__(self, source: PyMCFrontend, terms: Terms, swappable: Sequence[Any] = ()) -> None:
         self.source, self.terms = source, terms
         self._snapshot = {v: v.get_value() for v in terms.data() if isinstance(v, SharedVariable)}
-        for rv, values in pm.backends.arviz.find_observations(terms.model).items():
+        for rv, values in find_observations(terms.model).items():
             if not values.size:
                 raise ValueError(f"The observed data of {rv!r} is empty, or every value is missing.")
         terms.refuse_missing_data()

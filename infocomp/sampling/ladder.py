@@ -31,6 +31,14 @@ def _between(a: Sample, b: Sample) -> Bridge:
     return solve(step * a.points.log_lik, step * b.points.log_lik, a.chains, b.chains)
 
 
+def _next_rung(sample: Sample, beta: float, run: Run) -> Sample:
+    """A neighbour's draws give the frame, so tuning has only to find the step size."""
+    d = sample.target.free.size
+    target, near = sample.target.adapted(sample.points[:: max(1, run.size // max(500, 10 * d))])
+    drawn = nuts.warm(target, beta, near, run.but(tune=nuts.WARM_TUNE // 2), sample.statistics["n_steps"].mean())
+    return nuts.persist(drawn, run, max(1, run.size // max(1000, 20 * d)))
+
+
 def _by_chains(target: Target, prior: Prior, top: float, bottom: float, run: Run) -> Iterator[Sample]:
     """From the sharpest posterior towards the prior, each rung started from the one before."""
     sample = routes.by_chains(target, prior, top, run)
@@ -48,13 +56,7 @@ def _by_chains(target: Target, prior: Prior, top: float, bottom: float, run: Run
                 if sample.method == "pymc":
                     following = routes.by_chains(target, prior, beta, quiet)
                 else:
-                    near_target, near = sample.target.adapted(
-                        sample.points[:: max(1, run.size // max(500, 10 * target.free.size))]
-                    )
-                    drawn = nuts.warm(
-                        near_target, beta, near, quiet.but(tune=nuts.WARM_TUNE), sample.statistics["n_steps"].mean()
-                    )
-                    following = nuts.persist(drawn, quiet, max(1, run.size // max(1000, 20 * target.free.size)))
+                    following = _next_rung(sample, beta, quiet)
                 if following.doubts or _between(sample, following).overlap > 0.15:
                     break
             if not following.doubts and rung % 3 == 2:

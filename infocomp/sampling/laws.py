@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
@@ -42,7 +43,7 @@ _FAMILIES: dict[str, Callable[..., Law]] = {
     "GammaRV": lambda a, s: Family(stats.gamma, a=a, scale=s),
     "InvGammaRV": lambda a, s: Family(stats.invgamma, a=a, scale=s),
     "WeibullBetaRV": lambda c, s: Family(stats.weibull_min, c=c, scale=s),
-    "BetaClippedRV": lambda a, b: Family(stats.beta, a=a, b=b),
+    "BetaRV": lambda a, b: Family(stats.beta, a=a, b=b),
     "TruncatedNormalRV": lambda m, s, a, b: Family(stats.truncnorm, a=(a - m) / s, b=(b - m) / s, loc=m, scale=s),
     "BernoulliRV": lambda p: Family(stats.bernoulli, p=p),
     "BinomialRV": lambda n, p: Family(stats.binom, n=n, p=p),
@@ -165,7 +166,7 @@ def observed_law(build: "Build", x: np.ndarray, var_name: str | None) -> Law:
         raise Unsupported("A loss or a Potential is no distribution, so this model has no predictive or divergence.")
     if var_name is None and len(observed) > 1:
         raise ValueError(f"The model has several observed variables. Choose one of {list(observed)} with var_name=.")
-    rv = observed[checks.choice(var_name or next(iter(observed)), "var_name", list(observed))]
+    rv = observed[checks.choice(next(iter(observed)) if var_name is None else var_name, "var_name", list(observed))]
 
     def evaluate(parameters: Sequence[Any]) -> list[np.ndarray]:
         probes = build.evaluate(parameters, x[:3])
@@ -201,7 +202,7 @@ class _Standalone:
         setattr(self, "logpdf" if rv.dtype.startswith("float") else "logpmf", log_density)
 
     def rvs(self, size: int, random_state: np.random.Generator) -> np.ndarray:
-        many = pm.distributions.shape_utils.change_dist_size(self._rv, size, expand=True)
+        many = change_dist_size(self._rv, size, expand=True)
         return random_function([pt.dscalar()], many)(random_state, np.zeros(1))[0]
 
 

@@ -59,7 +59,7 @@ class PyMCProblem(Problem):
     @property
     def rung_draws(self) -> int:  # type: ignore[override]
         """The loss is noisier the more parameters there are."""
-        return int(np.clip(14 * self.build.graph.origin.size, 250, 1000))
+        return int(np.clip(6 * self.build.graph.origin.size, 250, 1000))
 
     def target(self, run: Run) -> Target:
         """The compiled density under this problem's weights."""

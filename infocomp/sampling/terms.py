@@ -8,11 +8,17 @@ import numpy as np
 import pymc as pm
 from pymc.data import MinibatchOp
 from pymc.distributions.distribution import PartialObservedRV, SymbolicRandomVariable
+from pymc.distributions.simulator import SimulatorRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor import scalar
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.extra_ops import SearchsortedOp
+from pytensor.tensor.math import Argmax
 from pytensor.tensor.random.op import RNGConsumerOp
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.sort import ArgSortOp
 
 from infocomp import checks
 
@@ -28,6 +34,11 @@ UNNORMALISED = {
     "ICARRV",
 }
 PLAIN_TRANSFORMS = {"log", "logodds", "interval", "simplex", "zerosum", "log_exp_m1"}
+STEPS = (
+    *(scalar.LT, scalar.GT, scalar.LE, scalar.GE, scalar.Sign, scalar.Mod, scalar.IntDiv),
+    *(scalar.Floor, scalar.Ceil, scalar.Trunc, scalar.RoundHalfToEven, scalar.RoundHalfAwayFromZero),
+    *(Argmax, ArgSortOp, SearchsortedOp),
+)
 
 
 @dataclass(frozen=True)
@@ -77,7 +88,7 @@ class Terms:
                     f"{rv.name!r} is multivariate with missing entries. PyMC puts the density of the imputed values "
                     "inside the observed term, so they would be tempered too. Model the observed entries alone."
                 )
-            if type(op).__name__.startswith("Simulator"):
+            if isinstance(op, SimulatorRV):
                 raise ValueError(f"{rv.name!r} is a Simulator, whose likelihood is random and has no fixed value.")
 
     def own_ops(self, rv: Any) -> list[Any]:
@@ -123,10 +134,7 @@ class Terms:
         steps = [
             v
             for v in ancestors([*model.basic_RVs, *model.potentials])
-            if v.owner
-            and v not in model.basic_RVs
-            and type(getattr(v.owner.op, "scalar_op", v.owner.op)).__name__
-            in {"LT", "GT", "LE", "GE", "Floor", "Ceil", "Sign", "Trunc", "RoundHalfToEven", "Mod", "IntDiv", "Argmax"}
+            if v.owner and v not in model.basic_RVs and isinstance(getattr(v.owner.op, "scalar_op", v.owner.op), STEPS)
         ]
         return not any(rv.dtype.startswith("float") for rv in self.parents(steps))
 
@@ -138,7 +146,7 @@ class Terms:
         shapes = [
             v
             for v in ancestors([*self.model.free_RVs, *self.prior_potentials])
-            if v.owner and "Shape" in type(v.owner.op).__name__
+            if v.owner and isinstance(v.owner.op, Shape | Shape_i)
         ]
         blockers = [*shapes, *self.model.observed_RVs]
         used = not held.isdisjoint(ancestors([*self.model.free_RVs, *self.prior_potentials], blockers=blockers))
@@ -177,6 +185,10 @@ def value_of(variable: Any) -> np.ndarray:
 
 def add_loss(name: str, pointwise: Any, observed: np.ndarray | None, dims: Any) -> Any:
     """A Potential that is known to be a loss on the responses `observed`."""
+    if not isinstance(name, str) or not isinstance(pointwise, Variable):
+        raise TypeError("ic.loss takes a name, and then a PyTensor expression in the model's variables.")
+    if pm.Model.get_context(error_if_none=False) is None:
+        raise TypeError("ic.loss must be called inside a `with pm.Model():` block.")
     term = pm.Potential(name, -pointwise, dims=dims)
     term.tag.infocomp_loss = observed
     return term

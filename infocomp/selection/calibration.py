@@ -19,7 +19,10 @@ type Target = str | Sequence[str] | Callable[[Any], Any] | None
 def _draws(problem: Problem, groups: Groups, target: Target) -> np.ndarray:
     """Draws × numbers of what is to be covered."""
     if callable(target):
-        values = np.asarray(target(problem.posterior(groups, None)), dtype=float)
+        posterior = problem.posterior(groups, None)
+        values = checks.floats(target(posterior), "The target")
+        if values.shape[:2] != (posterior.sizes["chain"], posterior.sizes["draw"]):
+            raise ValueError(f"target must return values along chain and draw, but their shape is {values.shape}.")
         return values.reshape(values.shape[0] * values.shape[1], -1)
     if target is None:
         return problem.coordinates(groups)
@@ -73,7 +76,7 @@ def coverage(
 ) -> Curve:
     """Syring and Martin (2019). See `select_lambda` for the options."""
     level = checks.fraction(level, "level")
-    bootstraps = checks.count(bootstraps, "bootstraps", least=20)
+    bootstraps = checks.count(bootstraps, "bootstraps", least=20, most=10**6)
     if not problem.exchangeable:
         raise Unsupported("The bootstrap needs independent observations, which a sequence does not have.")
     # Every λ sees the same resamples, which keeps the curve smooth.

@@ -7,7 +7,7 @@ import importlib
 import subprocess
 import sys
 
-MODULES = ["sampling", "exact", "studies", "survey"]
+MODULES = ["sampling", "evidence", "exact", "studies", "survey"]
 
 
 def main(arguments):

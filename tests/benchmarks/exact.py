@@ -1,5 +1,6 @@
 """The exact classes, beside khisto, Bayesian blocks, kernel estimates and vlmc."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -165,6 +166,23 @@ def sequence_speed():
     print(f"  peak memory: {memory:.0f} MB, and with vlmc {peak_megabytes():.0f} MB", flush=True)
 
 
+def awkward_data():
+    """The awkward cases of the tests: the slowest fit of each kind, and the memory of all."""
+    from tests.test_densities import AWKWARD
+
+    sequences = {"one symbol": "a" * 10_000, "shorter than the depth": "abc", "256 symbols": RNG.bytes(10_000)}
+    for models, cases in (
+        ((ic.Histograms(), ic.PiecewisePolynomials()), AWKWARD),
+        ((ic.ContextTrees(), ic.MarkovChains()), sequences),
+    ):
+        fits = list(itertools.product((ic.gibbs, ic.mdl), models))
+        for estimator, model in fits:
+            estimator(model, RNG.integers(9, size=50))
+        times = {name: max(timed(fit, model, x)[0] for fit, model in fits) for name, x in cases.items()}
+        worst = max(times, key=times.get)
+        print(f"{len(times)} awkward cases: at most {times[worst]:.2g} s ({worst}), peak {peak_megabytes():.0f} MB")
+
+
 def many_candidates():
     x = RNG.normal(size=1000)
     for family in (stats.norm(np.linspace(-3, 3, 10**5)), stats.t(4, np.linspace(-3, 3, 10**5))):
@@ -175,4 +193,12 @@ def many_candidates():
         )
 
 
-BENCHMARKS = [density_accuracy, density_speed, start_up, sequence_accuracy, sequence_speed, many_candidates]
+BENCHMARKS = [
+    density_accuracy,
+    density_speed,
+    start_up,
+    sequence_accuracy,
+    sequence_speed,
+    awkward_data,
+    many_candidates,
+]

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 
-def timed(work):
+def timed(work, *arguments):
     """Seconds, and the result."""
     start = time.perf_counter()
-    value = work()
+    value = work(*arguments)
     return time.perf_counter() - start, value
 
 

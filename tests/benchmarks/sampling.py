@@ -6,7 +6,6 @@ import warnings
 import numpy as np
 import nutpie
 import pymc as pm
-from scipy import stats
 
 import infocomp as ic
 from tests.benchmarks.measure import peak_megabytes, report, side_by_side, timed
@@ -61,65 +60,6 @@ def further_lambda():
         "pm.sample": lambda _: pm.sample(model=model, **OPTIONS),
     }
     report("a further λ", side_by_side(5, **works))
-
-
-def evidence():
-    import dynesty
-    import nautilus
-
-    def peers(truth):
-        def transform(u):
-            variance = stats.invgamma.ppf(u[..., :1], 2)
-            return np.concatenate([variance, np.sqrt(variance) * stats.norm.ppf(u[..., 1:])], axis=-1)
-
-        def log_lik(v):
-            return (
-                -(
-                    truth.y.size * np.log(2 * np.pi * v[..., 0])
-                    + ((truth.y - v[..., 1:] @ truth.X.T) ** 2).sum(axis=-1) / v[..., 0]
-                )
-                / 2
-            )
-
-        def nested():
-            sampler = dynesty.NestedSampler(log_lik, transform, truth.X.shape[1] + 1, nlive=50)
-            sampler.run_nested(print_progress=False)
-            return sampler.results["logz"][-1]
-
-        def neural():
-            sampler = nautilus.Sampler(
-                transform, log_lik, truth.X.shape[1] + 1, n_live=300, vectorized=True, n_networks=1
-            )
-            sampler.run(n_eff=1000)
-            return sampler.log_z
-
-        return {"dynesty": nested, "nautilus": neural}
-
-    def smc(truth):
-        values = pm.sample_smc(model=truth.model(), progressbar=False)["sample_stats"]["log_marginal_likelihood"].values
-        return np.mean(
-            [np.array(chain, dtype=float)[np.isfinite(np.array(chain, dtype=float))][-1] for chain in values]
-        )
-
-    for n, d in ((200, 10), (500, 50)):
-        rows = {}
-        for _ in range(3):
-            truth = regression(n, d)
-            works = {
-                "ic.gibbs": lambda t=truth: float(ic.gibbs(t.model(), progressbar=False)["complexity"]["log_z"]),
-                "pm.sample_smc": lambda t=truth: smc(t),
-            }
-            for name, work in (works | (peers(truth) if d == 10 else {})).items():
-                seconds, value = timed(work)
-                rows.setdefault(name, []).append((seconds, (value - truth.complexity(1)["log_z"]) ** 2))
-        print(
-            f"ln Z, {d} parameters:",
-            *(
-                f"| {name} error {np.mean(r, axis=0)[1] ** 0.5:.3g} in {np.median(r, axis=0)[0]:.3g} s"
-                for name, r in rows.items()
-            ),
-            flush=True,
-        )
 
 
 def path():
@@ -177,4 +117,4 @@ def many_observations():
     print(f"  and ic.loo {timed(lambda: ic.loo(fit, model))[0]:.3g} s, peak {peak_megabytes():.0f} MB", flush=True)
 
 
-BENCHMARKS = [one_fit, further_lambda, evidence, path, safebayes, many_observations]
+BENCHMARKS = [one_fit, further_lambda, path, safebayes, many_observations]

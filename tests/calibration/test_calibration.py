@@ -1,9 +1,9 @@
 """Reported errors and verdicts are honest across the suite, and the draws pass simulation-based calibration."""
 
 import multiprocessing
-import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,25 +19,27 @@ pytestmark = pytest.mark.slow
 LAMS = (0.25, 1, 10, 100)
 
 
-def measure(name, seeds=3):
+def measure(name, verb):
+    """Three seeds of `ic.gibbs` at each λ, or one `ic.path` through them all."""
     with pm.Model() as model:
         truth = CASES[name]()
-    model, rows = ic.compile(model, quiet=True), []
-    for lam in LAMS:
-        exact = truth(lam)
-        for seed in range(seeds):
-            start = time.perf_counter()
-            with warnings.catch_warnings(action="ignore", category=ic.ReliabilityWarning):
-                fit = ic.gibbs(model, lam=lam, random_seed=[SEED, seed, int(4 * lam)], progressbar=False, cores=1)
-            table = fit["complexity"]
-            found = float(table["log_z"]) - exact, float(table["log_z_mcse"]), bool(table["reliable"])
-            rows.append((name, lam, *found, fit.attrs["sampler"], time.perf_counter() - start, table["reason"].item()))
-    return pd.DataFrame(rows, columns=["model", "lam", "error", "mcse", "reliable", "sampler", "seconds", "reason"])
+    model, options = ic.compile(model, quiet=True), {"progressbar": False, "cores": 1}
+    with warnings.catch_warnings(action="ignore", category=ic.ReliabilityWarning):
+        if verb == "path":
+            table = ic.summary(ic.path(model, lam=LAMS, random_seed=SEED, **options)).reset_index()
+        else:
+            cases = [(lam, [SEED, seed, int(4 * lam)]) for lam in LAMS for seed in range(3)]
+            table = ic.summary(
+                {i: ic.gibbs(model, lam=lam, random_seed=s, **options) for i, (lam, s) in enumerate(cases)}
+            )
+    exact = {lam: truth(lam) for lam in LAMS}
+    return table.assign(model=name, error=table["log_z"] - table["lam"].map(exact), mcse=table["log_z_mcse"])
 
 
-def test_errors_and_verdicts():
+@pytest.mark.parametrize("verb", ["gibbs", "path"])
+def test_errors_and_verdicts(verb):
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        table = pd.concat(pool.map(measure, CASES))
+        table = pd.concat(pool.map(partial(measure, verb=verb), CASES))
     trusted, models = table[table["reliable"]], table.groupby("model")["reliable"].all()
     covered = (trusted["error"].abs() <= 2 * trusted["mcse"]).mean()
     wrong = trusted[trusted["error"].abs() > np.maximum(5 * trusted["mcse"], 0.1)]
