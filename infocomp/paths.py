@@ -10,6 +10,7 @@ from infocomp import checks, result
 from infocomp.estimators import finish, prepare
 from infocomp.models import problem_of
 from infocomp.protocol import Run
+from infocomp.quantities import APPROXIMATION
 from infocomp.result import Estimate
 
 DEFAULT_LAMS = 2.0 ** np.arange(-2, 7.5, 0.5)
@@ -55,7 +56,7 @@ def path(
     groups["complexity"] = table = result.complexity_group(rows, problem.record.n)
     usable = (stretch >= 1) & np.array([row.reasons in ((), own.reasons) for row, own in zip(wbic, rows, strict=True)])
     values = np.where(usable, np.array([(row.loss.value, row.loss.mcse) for row in wbic]).T / lams, np.nan)
-    table["wbic"] = ("lam", values[0], {"kind": result.APPROXIMATION, "units": "nats"})
+    table["wbic"] = ("lam", values[0], {"kind": APPROXIMATION, "units": "nats"})
     table["wbic_mcse"] = ("lam", values[1])
     result.warn(list(dict.fromkeys(reason for row in rows for reason in row.reasons))[:3])
     root = result.root(problem.record, estimator="gibbs", method=method, model=problem.model.name, **problem.attrs)

@@ -19,7 +19,8 @@ from infocomp.checks import Unsupported
 from infocomp.numerics.indices import blocks
 from infocomp.numerics.logspace import log_mean_exp, logsumexp
 from infocomp.numerics.threads import CORES
-from infocomp.result import Complexity, DataRecord, Estimate, Groups
+from infocomp.quantities import Complexity
+from infocomp.result import DataRecord, Estimate, Groups
 
 if TYPE_CHECKING:
     from infocomp.laws.base import Law

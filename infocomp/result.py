@@ -1,8 +1,8 @@
 """Build and read the DataTree that every estimator returns. `docs/format.md` describes the layout."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from math import prod
 from numbers import Integral
 from os import PathLike
@@ -15,9 +15,9 @@ import xarray as xr
 
 from infocomp import checks
 from infocomp.checks import ReliabilityWarning, Unsupported
+from infocomp.quantities import QUANTITIES, Complexity, weakest
 
 FORMAT_VERSION = 1
-QUANTITIES = ("loss", "kl", "objective", "log_z")
 SAMPLE_DIMS = ("chain", "draw")
 DATA_GROUPS = ("observed_data", "constant_data", "data_weights")
 # Pointwise log-likelihoods are stored up to this many numbers; past it they are recomputed in chunks.
@@ -28,77 +28,8 @@ DATA_LIMIT = 200_000
 # A prior that depends on the covariates alone still gives a valid evidence for the response.
 COVARIATES_ONLY = "Bambi centred the covariates, or scaled its priors to them."
 
-EXACT, MONTE_CARLO, APPROXIMATION, BOUND = "exact", "Monte Carlo", "approximation", "bound"
-
 # A fit, or the groups that are about to become one: both are read as `groups[name][variable]`.
 type Groups = xr.DataTree | Mapping[str, xr.Dataset]
-
-
-@dataclass(frozen=True)
-class Quantity:
-    """A number, its Monte Carlo error, what kind of number it is, and a bound on its error if known."""
-
-    value: float
-    mcse: float = 0.0
-    kind: str = EXACT
-    error_bound: float | None = None
-
-
-UNDEFINED = Quantity(np.nan, np.nan, "undefined")
-
-
-@dataclass(frozen=True)
-class Complexity:
-    """The terms of loss + λ·KL, with the reasons, if any, not to trust them."""
-
-    lam: float
-    loss: Quantity
-    kl: Quantity
-    objective: Quantity
-    log_z: Quantity = UNDEFINED
-    reasons: tuple[str, ...] = ()
-
-    @classmethod
-    def exact(cls, lam: float, loss: float, kl: float, log_z: float | None = None) -> "Complexity":
-        """From closed forms. `log_z` is given only for a Gibbs posterior."""
-        kl = max(float(kl), 0.0)
-        evidence = UNDEFINED if log_z is None else Quantity(float(log_z))
-        return cls(lam, Quantity(float(loss)), Quantity(kl), Quantity(float(loss + lam * kl)), evidence)
-
-    @classmethod
-    def of_gibbs(cls, lam: float, mean_log_lik: float, log_z: float) -> "Complexity":
-        """From the closed forms of a Gibbs posterior's mean log-likelihood and normaliser."""
-        return cls.exact(lam, -mean_log_lik, mean_log_lik / lam - log_z, log_z)
-
-    @classmethod
-    def sampled(
-        cls, lam: float, loss: tuple[float, float], log_z: tuple[float, float], reasons: Sequence[str] = ()
-    ) -> "Complexity":
-        """From Monte Carlo estimates of a Gibbs posterior's loss and ln Z, each with its error."""
-        # Jensen's inequality puts ln Z below −loss/λ, so an estimate past that line is moved onto it.
-        evidence = float(np.minimum(log_z[0], -loss[0] / lam))
-        # Both errors come from the same draws, so they are not added as if independent.
-        a, b = loss[1] / lam, log_z[1]
-        return cls(
-            lam,
-            Quantity(*loss, MONTE_CARLO),
-            Quantity(-loss[0] / lam - evidence, float(np.sqrt(a * a + b * b + a * b)), MONTE_CARLO),
-            Quantity(-lam * evidence, lam * b, MONTE_CARLO),
-            Quantity(evidence, b, MONTE_CARLO),
-            tuple(reasons),
-        )
-
-    def labelled(self, kind: str) -> "Complexity":
-        """The same numbers, called another kind."""
-        cells = {
-            name: replace(cell, kind=kind) for name in QUANTITIES if (cell := getattr(self, name)) is not UNDEFINED
-        }
-        return replace(self, **cells)
-
-    @classmethod
-    def missing(cls, lam: float, reason: str) -> "Complexity":
-        """For a λ at which nothing was computed."""
-        return cls(lam, UNDEFINED, UNDEFINED, UNDEFINED, reasons=(reason,))
 
 
 @dataclass(frozen=True)
@@ -237,12 +168,6 @@ def observed(x: np.ndarray, weights: np.ndarray | None = None) -> dict[str, xr.D
     if weights is not None:
         groups["data_weights"] = labelled({"x": weights})
     return groups
-
-
-def weakest(kinds: Iterable[str]) -> str:
-    """What a number is called that is made of numbers of these kinds."""
-    present = set(kinds)
-    return next((kind for kind in (APPROXIMATION, BOUND, MONTE_CARLO, EXACT) if kind in present), UNDEFINED.kind)
 
 
 def complexity_group(rows: Complexity | Sequence[Complexity], n: int) -> xr.Dataset:

@@ -9,7 +9,7 @@ import xarray as xr
 from infocomp.numerics.logspace import normalised, resample
 from infocomp.numerics.multistate import Ladder
 from infocomp.protocol import INTERRUPTED
-from infocomp.result import Complexity
+from infocomp.quantities import Complexity
 
 
 @dataclass(frozen=True)

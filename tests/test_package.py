@@ -15,7 +15,7 @@ import infocomp as ic
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    {"checks", "numerics", "result"},
+    {"checks", "numerics", "quantities", "result"},
     {"laws", "protocol", "rungs", "parallel"},
     {"classes", "sampling", "models"},
     {"estimators", "paths"},

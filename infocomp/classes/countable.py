@@ -15,7 +15,8 @@ from infocomp.classes.finite import FiniteModel, FiniteProblem
 from infocomp.laws.base import Law
 from infocomp.laws.families import as_law, stack
 from infocomp.numerics.logspace import log
-from infocomp.result import BOUND, Complexity, Groups, Quantity
+from infocomp.quantities import BOUND, Complexity, Quantity
+from infocomp.result import Groups
 
 # A cut-off fit is reliable if its ln Z is certified to within this many nats.
 ACCEPTABLE = 0.01

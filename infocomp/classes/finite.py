@@ -13,7 +13,8 @@ from infocomp.numerics.indices import blocks
 from infocomp.numerics.logspace import choose, logsumexp, normalised, times
 from infocomp.numerics.threads import threaded
 from infocomp.protocol import ExactProblem, Model, Run
-from infocomp.result import Complexity, DataRecord, Estimate, Groups
+from infocomp.quantities import EXACT, Complexity
+from infocomp.result import DataRecord, Estimate, Groups
 
 if TYPE_CHECKING:
     from infocomp.laws.base import Law
@@ -136,7 +137,7 @@ class FiniteProblem(ExactProblem):
 
     def path(self, lams: np.ndarray, run: Run) -> tuple[list[Complexity], dict[str, xr.Dataset], str]:
         rows, groups, method = super().path(lams, run)
-        if all(row.log_z.kind == result.EXACT for row in rows):
+        if all(row.log_z.kind == EXACT for row in rows):
             columns = {"log_prior": self.model.log_prior, "log_likelihood": self.totals}
             coords = {"member": self.model.labels, **{name: ("member", v) for name, v in self.model.values.items()}}
             groups["members"] = xr.Dataset({name: ("member", values) for name, values in columns.items()}, coords)

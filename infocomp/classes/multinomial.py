@@ -13,7 +13,8 @@ from infocomp.numerics import lattice
 from infocomp.numerics.indices import blocks, ranges
 from infocomp.numerics.logspace import log, log_dirichlet, log_gamma, times
 from infocomp.protocol import Run
-from infocomp.result import APPROXIMATION, Complexity, Estimate
+from infocomp.quantities import APPROXIMATION, Complexity
+from infocomp.result import Estimate
 
 MAX_LATTICE_ROWS = 20_000
 

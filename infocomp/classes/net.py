@@ -10,7 +10,7 @@ from infocomp.classes import priors
 from infocomp.classes.candidates import observations
 from infocomp.classes.finite import FiniteModel, FiniteProblem
 from infocomp.laws.base import Law
-from infocomp.laws.families import as_law, stack
+from infocomp.laws.families import Family, as_law, stack
 from infocomp.protocol import Problem
 
 MAX_POINTS = 2_000_000
@@ -62,7 +62,7 @@ class Net(FiniteModel):
     def _members(self, family: Any) -> Law:
         size = len(next(iter(self.values.values())))
         one = as_law(family(**{name: values[0] for name, values in self.values.items()}), "family(...)")
-        if hasattr(one, "generator") and hasattr(family, "freeze"):
+        if isinstance(one, Family) and hasattr(family, "freeze"):
             return as_law(family(**self.values), "The net")
         checks.count(size, "The number of grid points of a function, which is called for each,", most=50_000)
         return stack([as_law(family(**{name: values[j] for name, values in self.values.items()})) for j in range(size)])

@@ -20,7 +20,8 @@ from infocomp.classes import priors, two_stage
 from infocomp.numerics.indices import blocks
 from infocomp.numerics.logspace import choose, log_gamma, logsumexp, normalised, times
 from infocomp.protocol import ExactProblem, Model, Problem, Run, record
-from infocomp.result import Complexity, Estimate, Groups
+from infocomp.quantities import Complexity
+from infocomp.result import Estimate, Groups
 
 if TYPE_CHECKING:
     from infocomp.laws.base import Law

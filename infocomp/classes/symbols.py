@@ -52,11 +52,9 @@ def _distinct(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     if numbers.dtype.kind in "iu" and numbers.size > 1000 and 0 <= numbers.min() <= numbers.max() < 1 << 21:
         present = np.zeros(int(numbers.max()) + 1, dtype=bool)
         present[numbers] = True
-        found = np.flatnonzero(present).tolist()
-        return (np.cumsum(present, dtype=np.int32) - 1)[numbers], [
-            chr(c) for c in found
-        ] if values.dtype.kind == "U" else found
-    if values.dtype == "<U1":
+        codes, found = (np.cumsum(present, dtype=np.int32) - 1)[numbers], np.flatnonzero(present)
+        return codes, found.tolist() if numbers is values else [chr(c) for c in found]
+    if numbers is not values:
         codes, found = pd.factorize(numbers)
         return codes, [chr(c) for c in found]
     try:

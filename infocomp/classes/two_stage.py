@@ -3,7 +3,7 @@
 import numpy as np
 
 from infocomp.numerics.logspace import logsumexp, normalised, times
-from infocomp.result import Complexity
+from infocomp.quantities import Complexity
 
 NO_ESTIMATOR = (
     "Every member of the class has zero likelihood or zero prior weight, so there is no estimator. "

@@ -15,7 +15,8 @@ from infocomp.laws.mixture import Blend
 from infocomp.models import resolve
 from infocomp.numerics.logspace import choose, logsumexp
 from infocomp.protocol import ExactProblem, Model, Problem, Run
-from infocomp.result import Complexity, Estimate, Groups, Quantity
+from infocomp.quantities import QUANTITIES, UNDEFINED, Complexity, Quantity, weakest
+from infocomp.result import Estimate, Groups
 
 
 class Union(Model):
@@ -155,13 +156,13 @@ class UnionProblem(ExactProblem):
         log_weights, total = two_stage.RULES[estimator](lam, self.model.log_prior, -loss, kl)
         weights, cells = np.exp(log_weights), {}
         evidence_errors = np.array([one.objective.mcse for one in found]) / lam
-        for name in result.QUANTITIES:
+        for name in QUANTITIES:
             own, cell = [getattr(one, name) for one in found], getattr(total, name)
-            if cell is not result.UNDEFINED:
+            if cell is not UNDEFINED:
                 # An error in a member's ln Z also moves its weight, which matters to the loss and to the KL.
                 moved = weights * evidence_errors * (loss - total.loss.value) * {"loss": 1, "kl": 1 / lam}.get(name, 0)
                 error = np.linalg.norm(np.r_[weights * [q.mcse for q in own], moved])
-                cells[name] = Quantity(cell.value, float(error), result.weakest(q.kind for q in own))
+                cells[name] = Quantity(cell.value, float(error), weakest(q.kind for q in own))
         reasons = tuple(
             f"{label}: {reason}" for label, one in zip(self.model.labels, found, strict=True) for reason in one.reasons
         )

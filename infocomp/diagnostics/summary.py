@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from infocomp import checks, result
+from infocomp.quantities import MONTE_CARLO, QUANTITIES
 
 
 def unit(units: str) -> float:
@@ -18,7 +19,7 @@ def unit(units: str) -> float:
 def table(fit: xr.DataTree, units: str) -> pd.DataFrame:
     """One row for a fit, or one per λ of a path."""
     group = result.check(fit, path=None)["complexity"]
-    names = [name + end for name in (*result.QUANTITIES, "wbic") if name in group for end in ("", "_mcse")]
+    names = [name + end for name in (*QUANTITIES, "wbic") if name in group for end in ("", "_mcse")]
     columns = {"estimator": fit.attrs["estimator"], "lam": np.atleast_1d(group["lam"].values)}
     columns |= {name: group[name].values * unit(units) for name in names}
     columns |= {"kind": group["objective"].attrs["kind"], "reliable": group["reliable"].values}
@@ -49,16 +50,16 @@ def summary(fit: xr.DataTree | Mapping[Any, xr.DataTree], *, units: str = "nats"
         return table(fit, units).drop(columns="estimator").set_index("lam")
     rows: dict[str, tuple[Any, ...]] = {
         name: (float(group[name]) * unit(units), float(group[f"{name}_mcse"]) * unit(units), group[name].attrs["kind"])
-        for name in result.QUANTITIES
+        for name in QUANTITIES
     }
     if "variational" in fit.children:
         rows["gap"] = (
             *(float(fit["variational"][name]) * unit(units) for name in ("gap", "gap_mcse")),
-            result.MONTE_CARLO,
+            MONTE_CARLO,
         )
     for name in ("rho_divergence", "rho_spread"):
         if "information" in fit.children and name in fit["information"]:
-            rows[name] = (*mean_divergence(fit, name), result.MONTE_CARLO)
+            rows[name] = (*mean_divergence(fit, name), MONTE_CARLO)
     frame = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "mcse", "kind"])
     frame.columns.name = f"{fit.attrs['estimator']}, λ = {result.lam_of(fit):g}"
     frame["reliable"] = bool(group["reliable"])

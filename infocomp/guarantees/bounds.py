@@ -25,6 +25,7 @@ from infocomp.checks import Unsupported
 from infocomp.guarantees import inequalities
 from infocomp.guarantees.covers import Discretisation, upper_discretisation
 from infocomp.guarantees.geometry import RESTRICTED, SAFETY, Geometry
+from infocomp.laws.markov import MarkovSource
 from infocomp.numerics.logspace import log, logsumexp, times
 
 __all__ = [
@@ -172,7 +173,7 @@ def weak_convergence(
 ) -> float:
     """For λ ≥ 1 and any one f with values in [−1, 1]: a bound on E ``|E_W E_θ f − the sample mean of f|``."""
     geometry, r = _covered(model, truth, n, lam, estimator, **options)
-    if lam < 1 or hasattr(geometry.truth.law, "divergence"):
+    if lam < 1 or isinstance(geometry.truth.law, MarkovSource):
         raise Unsupported("Weak convergence needs λ ≥ 1 and independent observations.")
     a = r + np.log(2) / n
     return float(2 * a + np.sqrt(2 * a))

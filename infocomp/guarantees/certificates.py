@@ -18,6 +18,7 @@ from infocomp.guarantees.bounds import bounded_loss
 from infocomp.models import need_pointwise, problem_of
 from infocomp.numerics.montecarlo import mcse
 from infocomp.protocol import Problem
+from infocomp.quantities import APPROXIMATION
 
 # The share of δ that covers Monte Carlo error, where there is any.
 MONTE_CARLO_SHARE = 0.1
@@ -192,7 +193,7 @@ def certify(
     n = problem.record.n
     table = {name: float(v) for name, v in fit["complexity"].data_vars.items() if name != "reason"}
     assumptions = ["The observations are independent and identically distributed, and the prior was fixed in advance."]
-    if fit["complexity"]["kl"].attrs["kind"] == result.APPROXIMATION:
+    if fit["complexity"]["kl"].attrs["kind"] == APPROXIMATION:
         table["kl"] += LAPLACE_ERROR * max(
             float(node["pieces"].max()) for node in fit.subtree if "pieces" in node.data_vars
         )

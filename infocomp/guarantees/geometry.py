@@ -23,6 +23,10 @@ from infocomp.protocol import Run
 ESTIMATORS = ["gibbs", "mdl", "variational"]
 # A Monte Carlo resolvability is raised by this many of its errors before it enters a bound.
 SAFETY = 3.0
+RESTRICTED = (
+    "The class searches only cuts chosen from the data. Give it cells=, or pass a bound on what the search "
+    "misses as gap=."
+)
 
 
 class Geometry:
@@ -84,7 +88,7 @@ class Geometry:
             log_prior = self.model.log_prior[: kl.size]  # type: ignore[attr-defined]
             if not np.isfinite(log_prior - kl).any():
                 return np.inf, 0.0, ""
-            return (two_stage.RULES[estimator](lam, log_prior, -self.n * kl)[1].objective.value / self.n, 0.0, "")
+            return two_stage.RULES[estimator](lam, log_prior, -self.n * kl)[1].objective.value / self.n, 0.0, ""
         problem = self._expected.problem
         run = self.run if self.model.sampled else self.run.but(draws=1, chains=1)
         estimate = problem.estimate(lam, estimator, run)
@@ -111,16 +115,7 @@ class Geometry:
         model: Any = self.model
         if self.listed:
             rest = model.log_tail(terms.size) if isinstance(model, Countable) else -np.inf
-            return float(
-                np.logaddexp(
-                    logsumexp(
-                        np.where(
-                            np.isfinite(model.log_prior[: terms.size]), model.log_prior[: terms.size] + terms, -np.inf
-                        )
-                    ),
-                    rest,
-                )
-            )
+            return float(np.logaddexp(logsumexp(model.log_prior[: terms.size] + terms), rest))
         # The terms lie in [0, 1], so draws that have missed the truth altogether leave at most about 7/N unseen.
         values = np.exp(terms)
         return float(np.log(min(values.mean() + SAFETY * values.std() / np.sqrt(values.size) + 7 / values.size, 1.0)))
@@ -133,9 +128,3 @@ class Geometry:
                 "bounds.upper_discretisation."
             )
         return min(cover.entropy(s, self.n) for cover in self.covers)
-
-
-RESTRICTED = (
-    "The class searches only cuts chosen from the data. Give it cells=, or pass a bound on what the search "
-    "misses as gap=."
-)

@@ -6,9 +6,9 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from scipy.linalg import qr
 
-from infocomp import result
 from infocomp.classes.countable import Countable
 from infocomp.classes.finite import FiniteModel
 from infocomp.diagnostics.divergences import per_batch, per_draw
@@ -23,6 +23,11 @@ from infocomp.protocol import Model, Run
 # What each repeat measures at every n, λ and estimator.
 FIELDS = ("risk", "risk_log_form", "excess", "size")
 _SIZES = ("pieces", "bins", "order", "leaves", "columns")
+
+
+def _mean_size(posterior: xr.Dataset) -> float:
+    """Of the structure, in a class that has one."""
+    return next((float(posterior[name].mean()) for name in _SIZES if name in posterior), np.nan)
 
 
 def _gibbs_risk(joint: np.ndarray, top: np.ndarray, risks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,19 +92,8 @@ class Study:
                     risks = per_batch(members, np.arange(members.shape[0]), reference, self.rho, rng)[:2]
                 else:
                     risks = per_draw(estimate.groups, problem.model, reference, self.rho, rng)[:2]
-                size = next(
-                    (
-                        result.stacked(estimate.groups, "posterior", name).mean()
-                        for name in _SIZES
-                        if name in estimate.groups["posterior"]
-                    ),
-                    np.nan,
-                )
-                out[i, j, e] = (
-                    *np.mean(risks, axis=1),
-                    (estimate.complexity.objective.value + log_q[:n].sum()) / n,
-                    size,
-                )
+                excess = (estimate.complexity.objective.value + log_q[:n].sum()) / n
+                out[i, j, e] = *np.mean(risks, axis=1), excess, _mean_size(estimate.groups["posterior"])
         return out
 
     @cached_property

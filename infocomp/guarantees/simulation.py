@@ -55,12 +55,8 @@ def _bounds(study: Study) -> np.ndarray:
             with suppress(Unsupported):
                 r, error, obstacle = geometry.resolvability(study.lams[j], study.estimators[e])
                 if not obstacle:
-                    out[i, j, e] = np.fmin.reduce(
-                        [
-                            value
-                            for value, _ in every_bound(geometry, r + SAFETY * error, study.lams[j], study.rho).values()
-                        ]
-                    )
+                    found = every_bound(geometry, r + SAFETY * error, study.lams[j], study.rho)
+                    out[i, j, e] = np.fmin.reduce([value for value, _ in found.values()])
     return out
 
 

@@ -9,6 +9,7 @@ from numpy.polynomial import legendre
 from infocomp.laws.base import Law
 from infocomp.laws.closed_forms import closed_form, integrand, log_form, over_rho
 from infocomp.laws.families import Family
+from infocomp.laws.markov import MarkovSource
 from infocomp.laws.mixture import Mixture
 from infocomp.numerics.indices import blocks
 from infocomp.numerics.logspace import log, logsumexp
@@ -208,7 +209,7 @@ def divergence(q: Law, p: Law, rho: float, rng: np.random.Generator, *, fine: bo
     # D_ρ(q‖p) = D_(1−ρ)(p‖q), so the formulas need only ρ ≤ ½.
     flip, small = rho > 0.5, min(rho, 1 - rho)
     with np.errstate(all="ignore"):
-        if hasattr(q, "divergence"):
+        if isinstance(q, MarkovSource):
             return Divergence(q.divergence(p, rho), np.zeros(shape), "closed form", rho)
         if (exact := closed_form(*((p, q) if flip else (q, p)), small)) is not None:
             return Divergence(exact, np.zeros(shape), "closed form", rho)

@@ -1,5 +1,6 @@
 """Gaussians and their mixtures, fitted to draws and to the gradient of the log density at those draws."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,8 @@ import numpy as np
 from scipy.cluster.vq import vq
 
 from infocomp.numerics.logspace import choose, logsumexp, normalised
+
+type ValueAndGradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def matrix_power(matrix: np.ndarray, power: float) -> np.ndarray:
@@ -69,6 +72,20 @@ class Gaussian:
     def colour(self, z: np.ndarray) -> np.ndarray:
         """The x that z gives."""
         return self.mean + (z @ self.root.T if self.root.ndim == 2 else z * self.root)
+
+    def whitened(self, function: ValueAndGradient) -> ValueAndGradient:
+        """A function of x with its gradient, as one of z."""
+
+        def of_z(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            value, gradient = function(self.colour(z))
+            return value, gradient @ self.root if self.root.ndim == 2 else gradient * self.root
+
+        return of_z
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """`root` in full."""
+        return self.root if self.root.ndim == 2 else np.diag(self.root)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """The log density of each row."""

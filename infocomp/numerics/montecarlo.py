@@ -9,15 +9,20 @@ LEAST_DRAWS = 8
 def ess(values: np.ndarray, chains: int) -> float:
     """The effective size for a mean of `values`, which hold one chain after another."""
     series = values.reshape(chains, -1)
-    spread = np.ptp(series) if np.isfinite(series).all() else 0.0
-    if series.shape[1] < LEAST_DRAWS or spread == 0:
+    width = np.ptp(series) if np.isfinite(series).all() else 0.0
+    if series.shape[1] < LEAST_DRAWS or width == 0:
         return float(values.size)
-    return float(array_stats.ess((series - series.mean()) / spread, method="mean"))
+    return float(array_stats.ess((series - series.mean()) / width, method="mean"))
 
 
 def mcse(values: np.ndarray, chains: int) -> float:
     """The standard error of the mean of `values`."""
     return float(np.std(values, ddof=1) / np.sqrt(ess(values, chains))) if values.size > 1 else np.nan
+
+
+def spread(values: np.ndarray) -> float:
+    """The standard deviation of a normal with the same central 68%."""
+    return float(np.subtract(*np.quantile(values, [0.84, 0.16])) / 2)
 
 
 def rhat(values: np.ndarray, chains: int) -> np.ndarray:

@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from infocomp.numerics.gaussian import Gaussian
-
-type ValueAndGradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+from infocomp.numerics.gaussian import Gaussian, ValueAndGradient
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:

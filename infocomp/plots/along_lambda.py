@@ -13,6 +13,7 @@ from arviz_plots import PlotCollection
 from infocomp import checks, result
 from infocomp.paths import at
 from infocomp.plots.canvas import GREY, Canvas, band_probability
+from infocomp.quantities import QUANTITIES
 
 NAMES = {"loss": "loss", "kl": "KL-complexity", "objective": "objective", "log_z": "ln Z"}
 MAX_PANELS = 24
@@ -76,8 +77,8 @@ def plot_complexity(path: Any, *, backend: str | None = None, figure_kwargs: Any
         A path, or several by name.
     """
     tables = {name: result.check(one, path=True)["complexity"] for name, one in _by_name(path, "").items()}
-    canvas = Canvas(result.QUANTITIES[:3], list(tables), (3.6, 3.2), backend, figure_kwargs)
-    for i, name in enumerate(result.QUANTITIES[:3]):
+    canvas = Canvas(QUANTITIES[:3], list(tables), (3.6, 3.2), backend, figure_kwargs)
+    for i, name in enumerate(QUANTITIES[:3]):
         canvas.panel(i, NAMES[name], "λ", "nats" if i == 0 else None)
         for j, table in enumerate(tables.values()):
             value, error = table[name].values, 2 * table[f"{name}_mcse"].values

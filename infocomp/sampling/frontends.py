@@ -3,10 +3,12 @@
 import copy
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import xarray as xr
 
 from infocomp import result
+from infocomp.numerics.logspace import log_mean_exp
 
 
 class PyMCFrontend:
@@ -51,6 +53,12 @@ class BambiFrontend(PyMCFrontend):
             self.prior_uses_data = "Bambi scaled its default priors to the data."
         elif scaled or source.center_predictors:
             self.prior_uses_data = result.COVARIATES_ONLY
+
+    def held_out(self, posterior: xr.Dataset, frame: Any) -> np.ndarray:
+        """The log predictive density of each row of a data frame."""
+        tree = self.given.compute_log_likelihood(xr.DataTree.from_dict({"posterior": posterior}), frame, inplace=False)
+        values = result.flat_points(tree["log_likelihood"], 2)
+        return log_mean_exp(values.reshape(-1, values.shape[-1]), axis=0)
 
     def behind(self, variables: list[Any]) -> list[Any]:
         """Every coefficient is needed to restore the intercept."""

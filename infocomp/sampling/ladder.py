@@ -9,9 +9,10 @@ import numpy as np
 import xarray as xr
 
 from infocomp.numerics.bridge import Bridge, solve
+from infocomp.numerics.montecarlo import spread
 from infocomp.numerics.multistate import Ladder
 from infocomp.protocol import Run
-from infocomp.result import Complexity
+from infocomp.quantities import Complexity
 from infocomp.rungs import Rungs
 from infocomp.sampling import nuts, routes, smc
 from infocomp.sampling.prior import Prior
@@ -48,9 +49,8 @@ def _by_chains(target: Target, prior: Prior, top: float, bottom: float, run: Run
         for rung in range(MAX_RUNGS):
             if sample.beta <= bottom:
                 return
-            spread = np.subtract(*np.quantile(sample.points.log_lik, [0.84, 0.16])) / 2 * sample.beta
             left = np.log(sample.beta / bottom)
-            steps = np.ceil(left / min(SPACING / max(spread, 1e-9), 1.4))
+            steps = np.ceil(left / min(SPACING / max(sample.beta * spread(sample.points.log_lik), 1e-9), 1.4))
             for shorten in (1, 2, 4):
                 beta = bottom if steps * shorten == 1 else sample.beta * np.exp(-left / steps / shorten)
                 if sample.method == "pymc":
@@ -131,4 +131,4 @@ def climb_down(
         "rung_unconstrained": build.unconstrained(x, len(samples)),
     }
     groups["rungs"].attrs["sampler"] = samples[0].method
-    return ([rungs.complexity(lam)[0] for lam in lams], groups | problem.data_groups(), "multistate reweighting")
+    return [rungs.complexity(lam)[0] for lam in lams], groups | problem.data_groups(), "multistate reweighting"

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from infocomp.checks import Unsupported
-from infocomp.numerics.gaussian import Gaussian
-from infocomp.numerics.optimise import ValueAndGradient, climb, curvature, laplace
+from infocomp.numerics.gaussian import Gaussian, ValueAndGradient
+from infocomp.numerics.montecarlo import spread
+from infocomp.numerics.optimise import climb, curvature, laplace
 from infocomp.protocol import Run
-from infocomp.result import APPROXIMATION, Complexity, Estimate, Quantity
+from infocomp.quantities import APPROXIMATION, Complexity, Quantity
+from infocomp.result import Estimate
 from infocomp.sampling.prior import starting_points
 from infocomp.sampling.target import Target
 
@@ -36,14 +38,6 @@ def _smooth_target(problem: "PyMCProblem", run: Run, what: str) -> Target:
     return target
 
 
-def _tempered(target: Target, beta: float, prior: bool = True) -> ValueAndGradient:
-    def function(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        points = target.evaluate(x)
-        return (points.value(beta), points.score(beta)) if prior else (points.log_lik, points.slope)
-
-    return function
-
-
 def _peak(function: ValueAndGradient, starts: np.ndarray) -> tuple[np.ndarray, Gaussian | None]:
     """The highest point reached from any start, polished by Newton's method, and its curvature if it is a peak."""
     with np.errstate(all="ignore"):
@@ -55,11 +49,7 @@ def _peak(function: ValueAndGradient, starts: np.ndarray) -> tuple[np.ndarray, G
             if shape is None:
                 break
             scale = np.linalg.norm(shape.root, axis=1)
-
-            def whitened(z: np.ndarray, frame: Gaussian = shape) -> tuple[np.ndarray, np.ndarray]:
-                value, gradient = function(frame.colour(z))
-                return value, gradient @ frame.root
-
+            whitened = shape.whitened(function)
             z = climb(whitened, np.zeros((1, x.size)), 200, 1e-14)[0]
             x = shape.colour(z)[0]
             if np.linalg.norm(z) < 1e-4 and np.linalg.norm(whitened(z)[1]) < 0.5:
@@ -72,7 +62,7 @@ def _posterior_peak(
 ) -> tuple[np.ndarray, Gaussian | None]:
     pool = problem.build.prior.pool
     starts = np.r_[starting_points(target, beta, run.rng, lambda: pool)[:8], pool[:16]]
-    return _peak(_tempered(target, beta), starts)
+    return _peak(target.tempered(beta), starts)
 
 
 def _gradients(target: Target, shape: Gaussian) -> np.ndarray:
@@ -100,12 +90,7 @@ def mml87(problem: "PyMCProblem", lam: float, run: Run) -> Estimate:
         gradients = _gradients(target, shape) * np.sqrt(problem.point_weights)[:, None]
         values = np.linalg.svd(gradients, compute_uv=False)
         draws = shape.sample(400, run.rng)
-        misfit = (
-            np.subtract(
-                *np.quantile(target.evaluate(draws).value(beta).clip(-1e300) - shape.log_density(draws), [0.84, 0.16])
-            )
-            / 2
-        )
+        misfit = spread(target.evaluate(draws).value(beta).clip(-1e300) - shape.log_density(draws))
         if not problem.record.no_pointwise and (values.size < d or values[-1] < 1e-5 * values[0]):
             doubts.append(
                 "The information matrix is singular: some parameters do not change the likelihood, as in a "
@@ -126,7 +111,11 @@ def mml87(problem: "PyMCProblem", lam: float, run: Run) -> Estimate:
 def sandwich(problem: "PyMCProblem", run: Run) -> tuple[np.ndarray, np.ndarray]:
     """The loss's Hessian and each observation's gradient at its minimum, on the unconstrained scale."""
     target = _smooth_target(problem, run, 'method="fisher"')
-    loss = _tempered(target, 1.0, prior=False)
+
+    def loss(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points = target.evaluate(x)
+        return points.log_lik, points.slope
+
     x, shape = _peak(loss, _posterior_peak(problem, target, 1.0, run)[0][None])
     if shape is not None:
         scale = np.linalg.norm(shape.root, axis=1)

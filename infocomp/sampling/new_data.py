@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor
-import xarray as xr
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import ancestors
@@ -17,7 +16,7 @@ from pytensor.graph.traversal import ancestors
 from infocomp import checks, result
 from infocomp.checks import Unsupported
 from infocomp.laws.base import Law
-from infocomp.numerics.logspace import log_mean_exp, logsumexp
+from infocomp.numerics.logspace import logsumexp
 from infocomp.protocol import Model
 from infocomp.result import Groups
 from infocomp.sampling.compiled import Build, CompiledModel
@@ -139,11 +138,7 @@ def held_out(model: CompiledModel, fit: Groups, data: Any) -> np.ndarray:
     """`data` is new values for a model without covariates, new pm.Data by name, a model, or Bambi's data frame."""
     build = model.build
     if isinstance(build.source, BambiFrontend):
-        tree = xr.DataTree.from_dict({"posterior": fit["posterior"].to_dataset()})
-        values = result.flat_points(
-            build.source.given.compute_log_likelihood(tree, data, inplace=False)["log_likelihood"], 2
-        )
-        return log_mean_exp(values.reshape(-1, values.shape[-1]), axis=0)
+        return build.source.held_out(fit["posterior"].to_dataset(), data)
     if isinstance(data, pm.Model):
         build = CompiledModel(data, model.potentials).build
     elif isinstance(data, Mapping | pd.DataFrame):

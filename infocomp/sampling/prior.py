@@ -89,7 +89,7 @@ class Prior:
 
     def _sample_block(self, run: Run) -> Sample | None:
         if any(not rv.dtype.startswith("float") for rv in self.block):
-            if self.terms.unnormalised and any(rv in self.terms.unnormalised for rv in self.block):
+            if any(rv in self.terms.unnormalised for rv in self.block):
                 return None
             # Only Potentials stand between forward draws and the prior, so they are annealed in.
             target = Target.compile(self.graph, self.block, self.terms.prior_potentials, self.target.w)
@@ -104,7 +104,7 @@ class Prior:
     def _normalised(self) -> tuple[Sample | None, str]:
         constrained = self.terms.parents(self.terms.prior_potentials)
         if flat := [rv.name for rv in self.terms.flat if rv not in constrained]:
-            return (None, f"The prior of {', '.join(map(repr, flat))} is improper, so KL and ln Z do not exist.")
+            return None, f"The prior of {', '.join(map(repr, flat))} is improper, so KL and ln Z do not exist."
         self._trial  # noqa: B018  (settles the block)
         if not self.block and not self.terms.prior_potentials:
             return None, ""

@@ -15,7 +15,8 @@ from infocomp.checks import Unsupported
 from infocomp.numerics.indices import blocks
 from infocomp.numerics.threads import CORES
 from infocomp.protocol import BLOCK, Problem, Run
-from infocomp.result import Complexity, Estimate, Groups
+from infocomp.quantities import Complexity
+from infocomp.result import Estimate, Groups
 from infocomp.sampling import nuts, routes
 from infocomp.sampling.target import Sample, Target
 
@@ -70,7 +71,7 @@ class PyMCProblem(Problem):
         return self.build.labels.data_groups(self.weights)
 
     def weighted(self, weights: np.ndarray) -> "PyMCProblem":
-        return PyMCProblem(self.model, self.build, weights)  # type: ignore[arg-type]
+        return PyMCProblem(self.model, self.build, weights)
 
     def groups(
         self, x: np.ndarray, log_lik: np.ndarray, log_w: np.ndarray, chains: int, run: Run

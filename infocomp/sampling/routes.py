@@ -10,7 +10,7 @@ from infocomp.numerics.logspace import log_mean_exp
 from infocomp.numerics.montecarlo import LEAST_DRAWS, mcse
 from infocomp.numerics.pareto import tail_shape
 from infocomp.protocol import Run
-from infocomp.result import Complexity
+from infocomp.quantities import Complexity
 from infocomp.sampling import nuts, smc, steps
 from infocomp.sampling.prior import Prior, starting_points
 from infocomp.sampling.scout import missed_modes

@@ -26,12 +26,7 @@ def missed_modes(sample: Sample, prior: np.ndarray, starts: int) -> list[Gaussia
     pool = target.place(prior)
     pool = pool[pool.usable(beta)]
     chosen = np.union1d(np.argsort(-pool.log_lik)[: starts // 4], np.arange(min(starts - starts // 4, len(pool))))
-
-    def whitened(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        points = target.evaluate(frame.colour(z))
-        return points.value(beta), points.score(beta) @ frame.root if frame.root.ndim == 2 else points.score(
-            beta
-        ) * frame.root
+    whitened = frame.whitened(target.tempered(beta))
 
     def arrived(z: np.ndarray) -> np.ndarray:
         return np.einsum("ij,ij->i", z, z) < 0.25 * d
@@ -58,6 +53,5 @@ def missed_modes(sample: Sample, prior: np.ndarray, starts: int) -> list[Gaussia
             mass = logsumexp(ratios) - np.log(128) + frame.log_det - sample.log_z[0]
             seen = np.mean(np.sum(mode.whiten(cloud) ** 2, axis=1) < d + 4 * np.sqrt(2 * d) + 4)
             if mass > np.log(LEAST_SHARE) and seen < 0.1 * np.exp(min(mass, 0.0)):
-                root = frame.root @ mode.root if frame.root.ndim == 2 else frame.root[:, None] * mode.root
-                found.append(Gaussian(frame.colour(peaks[i]), root))
+                found.append(Gaussian(frame.colour(peaks[i]), frame.matrix @ mode.root))
     return found

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
 
+from infocomp.numerics.gaussian import ValueAndGradient
 from infocomp.sampling.graph import Graph
 from infocomp.sampling.native import Native
 
@@ -114,6 +115,15 @@ class Target:
             return self.evaluate(x)
 
         return evaluate
+
+    def tempered(self, beta: float) -> ValueAndGradient:
+        """The log density and its gradient, for an optimiser."""
+
+        def function(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            points = self.evaluate(x)
+            return points.value(beta), points.score(beta)
+
+        return function
 
     def free_score(self, points: Points, beta: float) -> np.ndarray | None:
         """The gradient over the free coordinates, if the model has one."""

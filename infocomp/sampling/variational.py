@@ -13,7 +13,8 @@ from scipy.optimize import minimize
 from infocomp.checks import Unsupported
 from infocomp.numerics.gaussian import Gaussian, matrix_power
 from infocomp.protocol import Run
-from infocomp.result import MONTE_CARLO, Complexity, Estimate, Quantity
+from infocomp.quantities import MONTE_CARLO, Complexity, Quantity
+from infocomp.result import Estimate
 from infocomp.sampling import routes
 from infocomp.sampling.target import Target
 
@@ -44,8 +45,7 @@ class _Family:
         self.d = start.mean.size
         self.lower = np.tril_indices(self.d, -1)
         self.size = 2 * self.d + (len(self.lower[0]) if full else 0)
-        dense = start.root if start.root.ndim == 2 else np.diag(start.root)
-        self.root, self.scale = dense, 1 / np.linalg.norm(np.linalg.inv(dense), axis=0)
+        self.root, self.scale = start.matrix, 1 / np.linalg.norm(np.linalg.inv(start.matrix), axis=0)
 
     def member(self, theta: np.ndarray) -> Gaussian:
         mean = self.start.mean + self.root @ theta[: self.d]

@@ -13,7 +13,8 @@ from infocomp.classes.densities.grid import Grid
 from infocomp.classes.densities.irregular import PiecePrior
 from infocomp.laws.boxes import LINEAR, Boxes, Coordinate, Pieces
 from infocomp.protocol import ExactProblem, Model, Problem, Run, record
-from infocomp.result import Complexity, DataRecord, Groups
+from infocomp.quantities import Complexity
+from infocomp.result import DataRecord, Groups
 
 MAX_AXES = 5
 # Pointwise values are stored up to this many; they would otherwise cost more than the fit.

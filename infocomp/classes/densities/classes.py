@@ -16,7 +16,8 @@ from infocomp.classes.multinomial import Coder
 from infocomp.numerics.logspace import choose, normalised
 from infocomp.numerics.shapes import MAX_DEGREE
 from infocomp.protocol import Run
-from infocomp.result import APPROXIMATION, BOUND, Estimate
+from infocomp.quantities import APPROXIMATION, BOUND
+from infocomp.result import Estimate
 
 _SD = np.array([2.0, 3.0, 1.5, 1.0, 0.7])
 _DEGREE_WEIGHTS = np.array([1.0, 0.5, 1.0, 0.5, 0.3, 0.2])

@@ -18,7 +18,8 @@ from infocomp.laws.boxes import LINEAR, STUDENT, Pieces
 from infocomp.numerics import shapes
 from infocomp.numerics.logspace import choose_each, combined, normalised
 from infocomp.protocol import Run, record
-from infocomp.result import APPROXIMATION, Complexity, Estimate
+from infocomp.quantities import APPROXIMATION, Complexity
+from infocomp.result import Estimate
 
 STOP = 0.5
 MAX_DEGREE = 2

@@ -19,7 +19,8 @@ from infocomp.numerics.fingerprint import checksum, digest, weights_fingerprint
 from infocomp.numerics.indices import blocks, look_up
 from infocomp.numerics.logspace import log
 from infocomp.protocol import ExactProblem, Model, Problem, Run
-from infocomp.result import Complexity, DataRecord, Groups
+from infocomp.quantities import Complexity
+from infocomp.result import DataRecord, Groups
 
 MAX_DEPTH = 255
 # The most 64-bit words that the grams of one fit may take: 8 GB.

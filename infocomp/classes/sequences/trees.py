@@ -17,7 +17,8 @@ from infocomp.numerics import contexts
 from infocomp.numerics.indices import look_up, ranges
 from infocomp.numerics.logspace import times
 from infocomp.protocol import Run
-from infocomp.result import Complexity, Estimate, Groups
+from infocomp.quantities import Complexity
+from infocomp.result import Estimate, Groups
 
 # Contexts that a tree reaches with less probability than this are not kept on the fit.
 NEGLIGIBLE = 1e-18
