@@ -177,7 +177,12 @@ def same_order(**labelled: Any) -> None:
     """Rows are matched by position. Two indexes with the same labels in another order say that this is wrong."""
     indexes = {name: index for name, value in labelled.items() if (index := row_labels(value)) is not None}
     for (first, one), (second, other) in combinations(indexes.items(), 2):
-        if len(one) == len(other) and not one.equals(other) and one.is_unique and one.isin(other).all():
+        if (
+            (len(one), one.nlevels) == (len(other), other.nlevels)
+            and not one.equals(other)
+            and one.is_unique
+            and one.isin(other).all()
+        ):
             raise ValueError(
                 f"{first} and {second} have the same row labels in different orders. Put them in one order, or pass "
                 "plain arrays to match rows by position."

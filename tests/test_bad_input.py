@@ -228,6 +228,8 @@ def test_labelled_rows_and_columns():
     )
     scores = [ic.compare({"a": fit}, models=family, test_data=(rows, y))["score"].item() for rows in (frame, swapped)]
     assert scores[0] == scores[1]
+    nested = frame.set_axis(pd.MultiIndex.from_product([range(8), range(5)]))
+    assert fit["complexity"].equals(ic.gibbs(ic.LinearRegression(nested), y)["complexity"])
     for call in (
         lambda: ic.gibbs(family, y.sort_index()),
         lambda: ic.gibbs(CLASSES["histogram"], y, data_weights=y.sort_index()),

@@ -160,3 +160,20 @@ def test_quantiles_of_a_mixture_invert_its_cdf(family, spread):
             np.testing.assert_allclose(
                 family(means).cdf(x[:, None]).mean(axis=1)[inside], (levels + 0 * x)[inside], 1e-9
             )
+
+
+def test_a_flat_stretch_of_the_cdf_gives_its_start():
+    family = ic.Candidates(stats.uniform([0, 5]), [1, 1])
+    assert ic.predictive(ic.gibbs(family, [0.5], data_weights=0), family).ppf(0.5) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("q", "p", "options"),
+    [
+        (lambda k: stats.gamma(0.2, scale=np.ones(k)), stats.lognorm(1), {"rho": 0}),
+        (lambda k: stats.gennorm(4, np.full(k, 300.0)), stats.norm(), {"log_form": True}),
+        (lambda k: stats.t(3, np.ones(k)), stats.laplace(), {}),
+    ],
+)
+def test_many_rows_agree_with_one(q, p, options):
+    np.testing.assert_allclose(ic.rho_divergence(q(65), p, **options), ic.rho_divergence(q(1), p, **options)[0], 1e-5)

@@ -5,6 +5,7 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from scipy import stats
 
 import infocomp as ic
 from tests.truth import MEMBERS, PRIOR, QUIET, Regression, X, assert_close, assert_mean, normal_hierarchy
@@ -120,3 +121,12 @@ def test_ctrl_c_keeps_the_finished_rungs(model, monkeypatch):
     assert 3 < done.sum() < 20
     np.testing.assert_allclose(path["complexity"]["log_z"][done], along(TRUTH, "log_z")[done], atol=0.1)
     assert np.isnan(path["complexity"]["log_z"][~done]).all()
+
+
+def test_errors_stay_honest_where_the_control_variate_is_exact():
+    y, lams = np.random.default_rng(1).normal(size=300), np.array([0.5, 1, 4, 64])
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), observed=y)
+    variance = 1 / (1 + 300 / lams)
+    loss = -stats.norm.logpdf(y[:, None], variance * y.sum() / lams).sum(axis=0) + 150 * variance
+    assert_close(ic.path(model, lam=lams, **QUIET), "loss", loss, 0.02 * lams)

@@ -205,6 +205,12 @@ def test_safebayes_scores_the_second_half_even_if_every_loss_is_heavy_tailed():
     assert selection["chosen"] == 1
 
 
+def test_safebayes_leaves_nothing_out_under_a_light_tailed_prior():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), observed=np.random.default_rng(1).normal(size=300))
+    assert ic.select_lambda(model, lam=[1, 64], random_seed=0, progressbar=False)["selection"].attrs["left_out"] <= 16
+
+
 def test_results_do_not_depend_on_how_pointwise_values_are_cut(monkeypatch):
     truth = Regression.simulated(60, 2)
     model = ic.compile(truth.model(), quiet=True)

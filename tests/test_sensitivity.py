@@ -59,6 +59,9 @@ def test_parameters_on_a_grid_or_with_an_atom():
     expected = [stats.entropy(w, np.ones(w.size)) for w in (weights.ravel(), weights.sum(axis=1), weights.sum(axis=0))]
     np.testing.assert_allclose(ic.information_gain(fit, net)["kl"], expected)
 
+    far = ic.Candidates([stats.norm(-30), stats.norm(3)], code_lengths=[1, 1200])
+    assert ic.information_gain(ic.gibbs(far, Y), far)["kl"].item() == pytest.approx(1200)
+
     coin = ic.Simplex(2, m=10)
     posterior = stats.binom.pmf(5, 6, np.arange(11) / 10)
     gain = ic.information_gain(ic.gibbs(coin, [0, 1, 1, 1, 1, 1], random_seed=0), coin)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy import stats
-from scipy.special import rel_entr
 
 from infocomp import result
 from infocomp.checks import Unsupported
@@ -129,8 +128,11 @@ def _listed_gain(weights: xr.DataTree, name: str) -> tuple[float, float]:
     """The exact KL of the member, or of one of the parameters that describe the members."""
     kinds = np.arange(weights.sizes["member"]) if name == "member" else weights[name].values
     kinds = np.unique(kinds, return_inverse=True)[1]
-    posterior, prior = (np.bincount(kinds, np.exp(weights[column].values)) for column in ("log_weight", "log_prior"))
-    return float(rel_entr(posterior, prior).sum()), 0.0
+    posterior, prior = np.full((2, kinds.max() + 1), -np.inf)
+    np.logaddexp.at(posterior, kinds, weights["log_weight"].values)
+    np.logaddexp.at(prior, kinds, weights["log_prior"].values)
+    held = posterior > -np.inf
+    return float(np.exp(posterior[held]) @ (posterior[held] - prior[held])), 0.0
 
 
 def information_gain(

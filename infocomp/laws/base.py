@@ -8,7 +8,7 @@ import numpy as np
 from infocomp import checks
 from infocomp.checks import Unsupported
 
-_TAILS = {True: 10.0 ** -np.array([1, 2, 3, 5, 7, 9, 12, 15]), False: np.array([1e-8, 1e-4, 0.02])}
+_TAILS = {True: 10.0 ** -np.arange(1, 16), False: np.array([1e-8, 1e-4, 0.02])}
 
 
 class Law:

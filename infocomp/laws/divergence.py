@@ -235,6 +235,9 @@ def divergence(q: Law, p: Law, rho: float, rng: np.random.Generator, *, fine: bo
             # A member too narrow for the shared grid gets a grid of its own.
             for i in np.flatnonzero(found[1] > (1e-8 if fine else 1e-3)) if len(many.shape) == 1 else ():
                 found[:, i] = integrate(one, many[i], True)[:, 0]
+            # A coarse grid resolves neither a pole nor the thin overlap of far-apart laws.
+            if not (fine or many.shape or (found[1, 0] < 1e-6 and found[0, 0] * small < 1)):
+                found = integrate(one, many, True)
             out[np.index_exp[:, ...] + row] = found.reshape(2, *many.shape)
 
         threaded(fill, np.ndindex(shape[extra:]))

@@ -95,7 +95,11 @@ class Mixture(Law):
         tolerances = {"xatol": 0.9} if self.discrete else {"fatol": 1e-13}
         places = np.arange(low.size).reshape(shape)
         found = find_root(excess, (low - margin, high + margin), args=(places, ndtri(q)), tolerances=tolerances)
-        if not found.success.all() or (self.discrete and (guesses % 1).any()):
+        # Bisection also serves for masses off the integers, and finds the start of a stretch where the cdf is flat.
+        if (
+            not found.success.all()
+            or (guesses % 1 if self.discrete else self.log_density(np.asarray(found.x)) == -np.inf).any()
+        ):
             return super().ppf(q)
         return (np.floor(found.bracket[1]) if self.discrete else found.x)[()]
 

@@ -79,7 +79,8 @@ class Ladder:
         noise = np.array([self._rows(centred, centred.sum(axis=1)), self._rows(weights, shares)])
         gains = np.linalg.solve(design @ design.T + 1e-6 * np.eye(len(sums)), design @ noise.T).T
         shifts, errors = gains @ (sums / scale), np.linalg.norm(noise - gains @ design, axis=1)
-        # The rungs' own errors of ln Z may share a source, and no pooling removes that.
-        log_z_error = max(errors[1], shares @ self.log_z_mcse)
+        # That leaves products of the raw errors. And the rungs' errors of ln Z may share a source.
+        raw = np.linalg.norm(noise, axis=1)
+        errors = np.hypot(errors + 2 * raw * raw[1], [0.0, shares @ self.log_z_mcse])
         size = effective_size(log_weights) * (shares @ self._sizes) / weights.shape[1]
-        return (mean - shifts[0], float(errors[0])), (float(log_z - shifts[1]), float(log_z_error)), float(size)
+        return (mean - shifts[0], float(errors[0])), (float(log_z - shifts[1]), float(errors[1])), float(size)

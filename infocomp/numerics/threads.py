@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 CORES = min(4, os.cpu_count() or 1)
 
@@ -13,8 +14,9 @@ def threaded[A, T](work: Callable[[A], T], tasks: Iterable[A], cores: int = CORE
     tasks = list(tasks)
     if cores == 1 or len(tasks) <= 1 or threading.current_thread().name.startswith(__name__):
         return [work(task) for task in tasks]
-    pool = ThreadPoolExecutor(cores, __name__)
+    # NumPy keeps `errstate` in the context, which a new thread does not inherit.
+    pool, context = ThreadPoolExecutor(cores, __name__), copy_context()
     try:
-        return list(pool.map(work, tasks))
+        return list(pool.map(lambda task: context.copy().run(work, task), tasks))
     finally:
         pool.shutdown(cancel_futures=True)

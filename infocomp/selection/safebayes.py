@@ -73,7 +73,7 @@ def _sampled(
         rows = order[i : i + int(np.clip(i, 16, BLOCK // 4 // run.size))]
         values = problem.pointwise(groups, rows)
         # Under a vague prior the first losses have so heavy a tail that their mean is unknown or infinite.
-        light = not carried.any() and not result.doubts_of(groups) and not settled and tail_shape(-values[:, 0]) < 0.7
+        light = not settled and not result.doubts_of(groups) and tail_shape(-values[:, 0]) < 0.7
         settled = settled or i >= n // 2 or (light and i > 0)
         running = carried + np.cumsum(times(weights[rows], values), axis=1) / lam
         log_weights = normalised(np.c_[carried, running], axis=0)
@@ -82,7 +82,7 @@ def _sampled(
         if settled or light:
             found, variance = _losses(problem, loss, groups, rows[:used], values[:, :used], log_weights[:, :used], run)
             terms[i : i + used], variances[i : i + used] = found, variance / used
-        carried, i = log_weights[:, [used]] if used < usable else None, i + used
+        carried, i = log_weights[:, [used]] if settled and used < usable else None, i + used
     return terms, variances
 
 
