@@ -199,3 +199,21 @@ def test_the_divergence_of_sequence_laws_equals_enumeration(rho):
     assert 6 * ic.rho_divergence(q, p, rho=rho, log_form=True) == pytest.approx(
         ic.rho_divergence(*laws, rho=rho, log_form=True)
     )
+
+
+@pytest.mark.parametrize(
+    "family", [ic.ContextTrees(8, alphabet=2), ic.MarkovChains(8, alphabet=2, concentration=0.5)], ids=["tree", "chain"]
+)
+def test_diagnostics_where_the_table_changes_size(family):
+    x = ic.MarkovSource([[0.8, 0.2], [0.4, 0.6]]).rvs(3000, 0)
+    fit = ic.gibbs(family, x, draws=500, random_seed=0)
+    counts = np.bincount(x[1:][x[:-1] == 0])
+    expected = ic.rho_divergence(stats.beta(*(counts + 0.5)), stats.beta(0.5, 0.5), rho=0)
+    gain = ic.information_gain(fit, family).loc["transition[0, 0]"]
+    assert abs(gain["kl"] - expected) < 4 * gain["mcse"] < 0.5
+    figure = ic.plot_path(ic.path(family, x, lam=[1, 1000]), family, backend="none")
+    assert not any("transition" in name for name in figure.viz["panel"].values)
+    source = ic.predictive(fit, family)
+    for call in (lambda: ic.compute_divergence(fit, family), lambda: ic.rho_divergence(source, source)):
+        with pytest.raises(ic.Unsupported, match="MarkovSource as reference"):
+            call()

@@ -177,3 +177,15 @@ def test_a_flat_stretch_of_the_cdf_gives_its_start():
 )
 def test_many_rows_agree_with_one(q, p, options):
     np.testing.assert_allclose(ic.rho_divergence(q(65), p, **options), ic.rho_divergence(q(1), p, **options)[0], 1e-5)
+
+
+@pytest.mark.parametrize("rho", [0, 0.3, 1])
+def test_a_classifiers_predictive_is_a_table(rho):
+    from infocomp.laws.families import as_law
+    from infocomp.laws.mixture import Mixture
+
+    truth, *draws = np.random.default_rng(0).random((6, 80))
+    found = ic.rho_divergence(stats.bernoulli(truth), Mixture(as_law(stats.bernoulli(draws))), rho=rho)
+    np.testing.assert_allclose(
+        found, ic.rho_divergence(stats.bernoulli(truth), stats.bernoulli(np.mean(draws, 0)), rho=rho), 1e-8
+    )

@@ -78,6 +78,22 @@ def test_parameters_on_a_grid_or_with_an_atom():
     assert_gains(ic.information_gain(fit, family).loc[["coefficients[1]"]], expected, 0.05)
 
 
+@pytest.mark.parametrize(
+    ("posterior", "prior"),
+    [
+        (stats.beta(1600, 400), stats.beta(0.5, 0.5)),
+        (stats.gamma(0.5), stats.expon()),
+        (stats.norm(1, 0.05), stats.t(2)),
+    ],
+)
+def test_gains_from_draws_have_no_bias_to_speak_of(posterior, prior):
+    from infocomp.diagnostics.sensitivity import _gain
+
+    rng = np.random.default_rng(0)
+    values, errors = np.transpose([_gain(posterior.rvs(2000, rng), prior.rvs(40_000, rng), 4) for _ in range(20)])
+    assert abs(values.mean() - ic.rho_divergence(posterior, prior, rho=0)) < errors.mean() < 0.04
+
+
 def test_psense_matches_arviz_on_an_equivalent_plain_model():
     def model(sigma):
         with pm.Model() as built:

@@ -206,7 +206,7 @@ def compute_divergence(
     if isinstance(reference, xr.DataTree):
         raise TypeError("reference must be a distribution. For another fit, pass ic.predictive(other_fit, its_model).")
     which = _which(var_name)
-    law = resolved.predictive(fit, **which) if reference is None else as_law(reference, "reference")
+    law = as_law(resolved.predictive(fit, **which) if reference is None else reference, "reference")
     values, _, error, method = per_draw(fit, resolved, law, rho, checks.generator(random_seed), **which)
     family = getattr(law, "name", "") or type(reference).__name__
     attrs = {

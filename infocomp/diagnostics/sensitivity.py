@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy import stats
+from scipy.interpolate import PchipInterpolator
 
 from infocomp import result
 from infocomp.checks import Unsupported
@@ -71,9 +72,12 @@ def _log_density_of_draws(draws: np.ndarray, at: np.ndarray) -> np.ndarray:
     knots, first = np.unique(
         np.arcsinh((np.quantile(ordered, stats.norm.cdf(scores)) - centre) / scale), return_index=True
     )
-    if knots.size < 2:
+    if knots.size < 4:
         return np.full(at.shape, np.nan)
-    u, scores = np.arcsinh((at - centre) / scale), scores[first]
+    # A narrow posterior lies between two knots, so the quantile function is made smooth there. Its ends stay straight.
+    fine = np.r_[scores[first[0]], np.linspace(scores[first[1]], scores[first[-2]], 16 * knots.size), scores[first[-1]]]
+    knots, first = np.unique(PchipInterpolator(scores[first], knots)(fine), return_index=True)
+    u, scores = np.arcsinh((at - centre) / scale), fine[first]
     piece = np.clip(np.searchsorted(knots, u) - 1, 0, knots.size - 2)
     slope = (np.diff(scores) / np.diff(knots))[piece]
     return stats.norm.logpdf(scores[piece] + slope * (u - knots[piece])) + np.log(slope / (scale * np.cosh(u)))

@@ -89,6 +89,17 @@ _FORMULAS: dict[str, tuple[Callable[[Parameters, Parameters, float], np.ndarray]
 }
 
 
+def _few_values(q: Law, p: Law, rho: float) -> np.ndarray | None:
+    """Laws on a few integers, such as a classifier's predictive, are tables."""
+    ends, shape = [end for law in (q, p) for end in law.support()], np.broadcast_shapes(q.shape, p.shape)
+    low, high = min(map(np.min, ends)), max(map(np.max, ends))
+    if not high - low < min(64, 2e7 / np.prod(shape)) or any(np.any(end % 1) for end in ends):
+        return None
+    x = np.arange(low, high + 1.0).reshape(-1, *[1] * len(shape))
+    log_q, log_p = (np.moveaxis(law.log_density(x), 0, -1) for law in (q, p))
+    return np.broadcast_to(tables(log_q, log_p, rho), shape)
+
+
 def closed_form(q: Law, p: Law, rho: float) -> np.ndarray | None:
     """D̄_ρ over the broadcast batch, or None if no formula applies."""
     if isinstance(q, Family) and isinstance(p, Family) and q.name == p.name and q.name in _FORMULAS:
@@ -107,4 +118,4 @@ def closed_form(q: Law, p: Law, rho: float) -> np.ndarray | None:
         whiten = np.linalg.inv(np.linalg.cholesky(p.source.cov))
         ratios, axes = np.linalg.eigh(whiten @ q.source.cov @ whiten.T)
         return _normal(axes.T @ whiten @ (q.source.mean - p.source.mean), np.sqrt(ratios), 1.0, rho).sum()
-    return None
+    return _few_values(q, p, rho) if q.discrete and q.integrable and p.integrable else None

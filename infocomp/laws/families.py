@@ -204,6 +204,8 @@ def as_law(value: Any, name: str = "A distribution") -> Law:
     law: Law
     if isinstance(value, Law):
         return value
+    if hasattr(value, "no_law"):
+        raise checks.Unsupported(value.no_law)
     if isinstance(getattr(value, "dist", None), generators):
         law = Family.of(value)
     elif isinstance(value, generators):

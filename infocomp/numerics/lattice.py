@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numba
 import numpy as np
-from scipy import fft
-from scipy.optimize import brentq
+import scipy  # It loads `fft` and `optimize` when first used, which a histogram never does.
 from scipy.special import gammaln, xlogy
 
 from infocomp.numerics.logspace import logsumexp
@@ -51,8 +50,8 @@ class _Window:
         a, b = self.values, other.values
         if min(a.size, b.size) < 500:
             return _Window.of(self.start + other.start, np.convolve(a, b), last)
-        length = fft.next_fast_len(a.size + b.size, real=True)
-        values = fft.irfft(fft.rfft(a, length) * fft.rfft(b, length), length)
+        length = scipy.fft.next_fast_len(a.size + b.size, real=True)
+        values = scipy.fft.irfft(scipy.fft.rfft(a, length) * scipy.fft.rfft(b, length), length)
         return _Window.of(self.start + other.start, np.where(values > 2e-15 * values.max(), values, 0.0), last)
 
     @property
@@ -100,7 +99,7 @@ class LatticePosterior:
         if excess(reach) >= 0 or excess(-reach) <= 0:
             t = reach if excess(reach) >= 0 else -reach
         else:
-            t = brentq(excess, -reach, reach, xtol=0.2 / (powers.sum() + powers.size))
+            t = scipy.optimize.brentq(excess, -reach, reach, xtol=0.2 / (powers.sum() + powers.size))
         tilted = logs - np.sinh(t) / m * c
         totals = logsumexp(tilted, axis=1)
         kinds = [_Window.of(0, np.exp(row - total), m) for row, total in zip(tilted, totals, strict=True)]

@@ -24,7 +24,7 @@ def normalised(log_weights: np.ndarray, axis: int | None = None) -> np.ndarray:
     """Log weights that sum to one."""
     # Removing the maximum first keeps the sum at one however large the weights are.
     shifted = log_weights - np.max(log_weights, axis=axis, keepdims=True)
-    return shifted - logsumexp(shifted, axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
 
 
 def log(values: Any) -> Any:
@@ -35,7 +35,11 @@ def log(values: Any) -> Any:
 
 def times(weights: Any, values: Any) -> np.ndarray:
     """weights × values, where a weight of 0 gives 0 whatever the value."""
-    return np.where(np.asarray(weights) == 0, 0.0, values) * weights
+    return (
+        np.multiply(values, weights, dtype=float)
+        if np.all(weights)
+        else np.where(np.asarray(weights) == 0, 0.0, values) * weights
+    )
 
 
 def effective_size(log_weights: np.ndarray, axis: int | None = None) -> Any:

@@ -41,18 +41,22 @@ def plot_path(
     """
     tail = (1 - band_probability(prob)) / 2
     table = result.check(path, path=True)["complexity"]
-    lams, rows = table["lam"].values[np.isfinite(table["loss"].values)], []
+    lams = table["lam"].values[np.isfinite(table["loss"].values)]
     needed = None if {"rungs", "members"} & set(path.children) else model
-    for lam in lams:
-        groups = {"posterior": at(path, lam, needed, random_seed=0)["posterior"].to_dataset()}
-        names = result.variable_names(groups["posterior"], var_names, fitting=MAX_PANELS)
-        rows.append(
-            {
-                label: np.quantile(draws, [tail, 0.5, 1 - tail])
-                for name in names
-                for label, _, draws in result.elements(groups, name)
-            }
-        )
+    posteriors = [at(path, lam, needed, random_seed=0)["posterior"].to_dataset() for lam in lams]
+    # A sequence class's transition table grows with the depth that λ allows.
+    steady = [
+        name for name, v in posteriors[0].items() if all(name in p and p[name].shape == v.shape for p in posteriors)
+    ]
+    names = result.variable_names(posteriors[0][steady], var_names, fitting=MAX_PANELS)
+    rows = [
+        {
+            label: np.quantile(draws, [tail, 0.5, 1 - tail])
+            for name in names
+            for label, _, draws in result.elements({"posterior": posterior}, name)
+        }
+        for posterior in posteriors
+    ]
     checks.count(len(rows[0]), "The number of panels (choose fewer with var_names)", most=MAX_PANELS)
     canvas = Canvas(list(rows[0]), [], (3.6, 2.9), backend, figure_kwargs)
     for i, label in enumerate(rows[0]):

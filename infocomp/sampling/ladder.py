@@ -37,7 +37,7 @@ def _next_rung(sample: Sample, beta: float, run: Run) -> Sample:
     d = sample.target.free.size
     target, near = sample.target.adapted(sample.points[:: max(1, run.size // max(500, 10 * d))])
     drawn = nuts.warm(target, beta, near, run.but(tune=nuts.WARM_TUNE // 2), sample.statistics["n_steps"].mean())
-    return nuts.persist(drawn, run, max(1, run.size // max(1000, 20 * d)))
+    return nuts.persist(drawn, run, thrifty=True)
 
 
 def _by_chains(target: Target, prior: Prior, top: float, bottom: float, run: Run) -> Iterator[Sample]:

@@ -10,6 +10,8 @@ from infocomp.sampling.native import run_nutpie
 from infocomp.sampling.target import Points, Sample, Target
 
 WARM_TUNE = 100
+# A bridge on part of the draws is repeated on all of them unless its error is below this.
+THINNED_ERROR = 0.02
 
 
 def _run(target: Target, beta: float, frame: Gaussian, starts: Points, run: Run) -> Sample:
@@ -123,9 +125,16 @@ def assess(sample: Sample, run: Run, thin: int = 1) -> Sample:
     return sample
 
 
-def persist(sample: Sample, run: Run, thin: int = 1) -> Sample:
-    """Assess a sample and, while it is in doubt, try up to twice more with smaller steps."""
+def persist(sample: Sample, run: Run, thrifty: bool = False) -> Sample:
+    """Assess a sample and, while it is in doubt, try up to twice more with smaller steps.
+
+    A bridge can cost as much as the chains. It starts on part of the draws if `thrifty`, or if the data are many.
+    """
+    thrifty = thrifty or sample.target.native.cost > 2000
+    thin = max(1, run.size // max(1000, 20 * sample.target.free.size)) if thrifty else 1
     sample = assess(sample, run, thin)
+    if thin > 1 and not sample.log_z[1] < THINNED_ERROR:
+        sample = assess(sample, run)
     for accept in (0.95, 0.99):
         hopeless = any("infinity" in doubt or "too few" in doubt for doubt in sample.doubts)
         if not sample.doubts or hopeless or (accept == 0.99 and not any("diverged" in d for d in sample.doubts)):

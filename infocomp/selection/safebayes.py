@@ -7,7 +7,7 @@ from scipy import stats
 
 from infocomp import checks, result
 from infocomp.checks import Unsupported
-from infocomp.numerics.logspace import effective_size, logsumexp, normalised, times
+from infocomp.numerics.logspace import logsumexp, normalised, times
 from infocomp.numerics.montecarlo import mcse
 from infocomp.numerics.pareto import tail_shape
 from infocomp.protocol import BLOCK, Problem, Run, along
@@ -77,7 +77,7 @@ def _sampled(
         settled = settled or i >= n // 2 or (light and i > 0)
         running = carried + np.cumsum(times(weights[rows], values), axis=1) / lam
         log_weights = normalised(np.c_[carried, running], axis=0)
-        usable = int(np.argmin(np.r_[effective_size(log_weights, axis=0) >= KEPT_SHARE * run.size, False]))
+        usable = int(np.argmin(np.r_[np.exp(2 * log_weights).sum(axis=0) <= 1 / (KEPT_SHARE * run.size), False]))
         used = min(usable, rows.size, n if settled or light else n // 2 - i)
         if settled or light:
             found, variance = _losses(problem, loss, groups, rows[:used], values[:, :used], log_weights[:, :used], run)

@@ -16,6 +16,8 @@ import signal
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -25,6 +27,7 @@ from tests.benchmarks.measure import added_megabytes, timed
 
 SIZES = [int(n) for n in os.environ.get("SURVEY_SIZES", "100 10000").split()]
 PATIENCE = int(os.environ.get("SURVEY_PATIENCE", "120"))
+FOLDER = TemporaryDirectory()
 QUIET = {"progressbar": False}
 
 
@@ -46,6 +49,10 @@ def calls(kind, n):
 
     def fitted(*more):
         return lambda: (fit(), model(), *more)
+
+    def saved():
+        fit().to_netcdf(file := Path(FOLDER.name) / "fit.nc")
+        return (file,)
 
     def selected(method, **options):
         return partial(ic.select_lambda, method=method, **options, **QUIET), given
@@ -72,6 +79,8 @@ def calls(kind, n):
         "select_lambda, loo": selected("loo"),
         "select_lambda, coverage": selected("coverage", lam=[1], bootstraps=20),
         "select_lambda, fisher": selected("fisher"),
+        "load": (ic.load, saved),
+        "bin_edges": (ic.bin_edges, lambda: (best(),)),
         "summary": (ic.summary, lambda: (fit(),)),
         "loo": (ic.loo, fitted()),
         "loo of mdl": (ic.loo, lambda: (best(), model())),

@@ -1,5 +1,6 @@
 """What the sequence classes share: reading sequences into grams, and the groups of a fit."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,7 +11,7 @@ import xarray as xr
 from infocomp import checks, result
 from infocomp.checks import Unsupported
 from infocomp.classes import chunked
-from infocomp.classes.multinomial import Rows
+from infocomp.classes.multinomial import Counts, Rows
 from infocomp.classes.sequences.predict import SequenceModel
 from infocomp.classes.sequences.trie import Grams, Trie
 from infocomp.classes.symbols import UNPAID_ALPHABET, Alphabet, Coded, encode
@@ -184,6 +185,18 @@ class SequenceProblem(ExactProblem):
     def stored(self, lam: float, estimator: str, groups: Groups) -> dict[str, xr.Dataset]:
         small = self.record.n and 0 < self.x.size * (self.model.depth + 1) <= 50_000
         return self.stored_scores(lam, estimator) if small else {}
+
+    def rows(self, counts: Counts, lam: float, estimator: str) -> Rows:
+        """The estimate of each context's probabilities."""
+        raise NotImplementedError
+
+    def prior_marginals(self, names: Sequence[str], run: Run) -> Iterator[tuple[str, Any]]:
+        """Every transition probability has the same prior, whatever the depth."""
+        yield from super().prior_marginals([name for name in names if name != "transition"], run)
+        if "transition" in names:
+            empty = self.rows(Counts.dense(np.zeros((1, self.k))), 1.0, "gibbs")
+            draws = np.exp(empty.draw(np.zeros(80_000 // self.k + 1, dtype=int), run.rng))
+            yield "transition", run.rng.permutation(draws.ravel())[:, None, None]
 
     def table_fits(self, depth: int, run: Run) -> bool:
         return run.size * float(self.k) ** min(depth + 1, 50) <= TABLE_LIMIT

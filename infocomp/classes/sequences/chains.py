@@ -7,7 +7,7 @@ import numpy as np
 
 from infocomp import checks, result
 from infocomp.classes import priors, two_stage
-from infocomp.classes.multinomial import Coder
+from infocomp.classes.multinomial import Coder, Counts, Rows
 from infocomp.classes.sequences.base import SequenceClass, SequenceProblem
 from infocomp.classes.sequences.trie import Trie
 from infocomp.numerics.logspace import choose, times
@@ -22,9 +22,12 @@ class ChainProblem(SequenceProblem):
     def trie(self) -> Trie:
         return Trie.of(self.grams, lambda depth, rank, parent: np.ones(rank.size, dtype=bool))
 
+    def rows(self, counts: Counts, lam: float, estimator: str) -> Rows:
+        return self.model.coder.fit(counts, lam, estimator, self.sample_size)
+
     def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
         model, trie, k = self.model, self.trie, self.k
-        rows = model.coder.fit(trie.counts, lam, estimator, self.sample_size)
+        rows = self.rows(trie.counts, lam, estimator)
         run = model.coder.run(estimator, run)
         seen, mean_log_lik, kl = (
             np.bincount(trie.depth, v, model.depth + 1)[model.orders] for v in (None, rows.mean_log_lik, rows.kl)

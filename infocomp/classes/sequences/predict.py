@@ -53,6 +53,8 @@ class SequenceModel:
     with the probability that any symbol unseen in the same context has, and the others shrink to make room.
     """
 
+    no_law = "A sequence's predictive has no ρ-divergence. Give ic.compute_divergence an ic.MarkovSource as reference."
+
     alphabet: Alphabet
     parent: np.ndarray
     edge: np.ndarray

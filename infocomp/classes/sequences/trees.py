@@ -9,7 +9,7 @@ import xarray as xr
 from scipy.special import expit
 
 from infocomp import checks, result
-from infocomp.classes.multinomial import DirichletRows
+from infocomp.classes.multinomial import Counts, DirichletRows
 from infocomp.classes.sequences import ranking, stepwise
 from infocomp.classes.sequences.base import SequenceClass, SequenceProblem
 from infocomp.classes.sequences.trie import Trie
@@ -42,6 +42,9 @@ class TreeProblem(SequenceProblem):
     @property
     def prior(self) -> stepwise.TreePrior:
         return self.model.prior(self.k)
+
+    def rows(self, counts: Counts, lam: float, estimator: str = "gibbs") -> DirichletRows:
+        return DirichletRows(counts, 1 / lam, self.prior.concentration)
 
     def _weigh(self, lam: float, maximise: bool) -> _Solved:
         grams, prior, depth = self.grams, self.prior, self.model.depth
@@ -81,7 +84,7 @@ class TreeProblem(SequenceProblem):
         trie = Trie.of(grams, wanted)
         reach = np.r_[1.0, np.concatenate(passed)[1 + trie.parent[1:]]]
         stop = np.where(reach * stopping(trie.depth, trie.rank, -1) > NEGLIGIBLE, stopping(trie.depth, trie.rank), 1.0)
-        rows = DirichletRows(trie.counts, 1 / lam, prior.concentration)
+        rows = self.rows(trie.counts, lam)
         start = self.uniform_cost(depth)
         mean_log_lik = (reach * stop) @ rows.mean_log_lik
         complexity = Complexity.exact(
