@@ -90,3 +90,16 @@ def test_smc_is_unbiased_on_fifty_correlated_predictors():
     truth = Regression.simulated(100, 49)
     fit = ic.gibbs(truth.model(), sampler="smc", random_seed=SEED, progressbar=False)
     assert_close(fit, "log_z", truth.complexity(1)["log_z"], 0.05)
+
+
+def test_a_funnel_that_causes_no_divergences():
+    """The rows of a Cholesky factor shrink with their scale. The data ignore it, so ln Z is that of the rest."""
+    with pm.Model():
+        pm.LKJCholeskyCov("v", n=3, eta=2, sd_dist=pm.Exponential.dist(1), compute_corr=False)
+        pm.Normal("y", pm.Normal("mu"), observed=[0.0])
+        model = ic.compile(quiet=True)
+    fits = [ic.gibbs(model, random_seed=seed, progressbar=False) for seed in range(4)]
+    for fit in fits:
+        assert_close(fit, "log_z", stats.norm(0, np.sqrt(2)).logpdf(0), 0.06)
+    scale = np.array([fit["posterior"]["v"][..., 2] ** 2 + fit["posterior"]["v"][..., 1] ** 2 for fit in fits]) ** 0.5
+    assert np.mean(scale < 0.1) == pytest.approx(stats.expon.cdf(0.1), abs=0.025)

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytensor.graph.op import Op
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import gammaln, logsumexp
 
 import infocomp as ic
 from infocomp.laws.families import as_law
@@ -47,6 +47,23 @@ def test_each_pymc_family_is_read_with_the_right_parameters(rv):
     law = laws.known_law(rv, lambda parameters: [p.eval(mode="FAST_COMPILE") for p in parameters])
     x = np.arange(5) if law.discrete else np.array([-1, 0.1, 0.6, 3.0])
     np.testing.assert_allclose(law.log_density(x), pm.logp(rv, x).eval(mode="FAST_COMPILE"), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("n", "eta"), [(2, 1.0), (3, 2.0), (5, 0.7), (6, 1.0)])
+def test_pymcs_cholesky_prior_is_normalised_and_its_draws_follow_it(n, eta):
+    """Row i is its scale times a point on a half sphere, with a density in proportion to a power of its last entry."""
+    with pm.Model():
+        rv = pm.LKJCholeskyCov("v", n=n, eta=eta, sd_dist=pm.Gamma.dist(2, 1), compute_corr=False)
+    packed, factor = pm.draw(rv, 1500, random_seed=0, mode="FAST_COMPILE"), np.zeros((1500, n, n))
+    factor[:, *np.tril_indices(n)] = packed
+    i, scale = np.arange(n), np.linalg.norm(factor, axis=2)
+    last, power = factor[:, i, i] / scale, 2 * eta - 2 + n - i
+    sphere = i / 2 * np.log(np.pi) + gammaln((power + 1) / 2) - gammaln((power + i + 1) / 2)
+    expected = (stats.gamma(2).logpdf(scale[0]) - i * np.log(scale[0]) + power * np.log(last[0]) - sphere).sum()
+    assert pm.logp(rv, packed[0]).eval(mode="FAST_COMPILE") == pytest.approx(expected)
+    assert stats.kstest(scale[:, -1], stats.gamma(2).cdf).pvalue > 1e-3
+    for row in range(1, n):
+        assert stats.kstest(last[:, row] ** 2, stats.beta((power[row] + 1) / 2, row / 2).cdf).pvalue > 1e-3
 
 
 def test_private_names_of_other_libraries_stay_where_the_manual_says():

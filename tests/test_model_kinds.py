@@ -203,6 +203,9 @@ PRIORS = {
     "random walk": lambda: pm.GaussianRandomWalk("v", init_dist=pm.Normal.dist(), steps=3),
     "truncated": lambda: pm.Truncated("v", pm.Gamma.dist(2, 1), 1, 4),
     "cholesky": lambda: pm.LKJCholeskyCov("v", n=3, eta=2, sd_dist=pm.Exponential.dist(1), compute_corr=False),
+    "cholesky with half of its scales' prior": lambda: pm.LKJCholeskyCov(
+        "v", n=2, eta=2, sd_dist=pm.Normal.dist(2, 2), compute_corr=False
+    ),
     "custom without its constant": lambda: pm.CustomDist("v", logp=lambda v: -(v**2) / 2),
     "half of a normal": lambda: pm.Normal("v", default_transform=pm.distributions.transforms.log, initval=1.0),
 }

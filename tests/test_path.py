@@ -108,10 +108,10 @@ def test_ctrl_c_keeps_the_finished_rungs(model, monkeypatch):
 
     real, calls = nuts.persist, iter(range(100))
 
-    def interrupted(*args):
+    def interrupted(*args, **options):
         if next(calls) == 4:
             raise KeyboardInterrupt
-        return real(*args)
+        return real(*args, **options)
 
     monkeypatch.setattr(nuts, "persist", interrupted)
     with pytest.warns(ic.ReliabilityWarning, match="interrupted"):

@@ -126,7 +126,7 @@ def assess(sample: Sample, run: Run, thin: int = 1) -> Sample:
 
 
 def persist(sample: Sample, run: Run, thrifty: bool = False) -> Sample:
-    """Assess a sample and, while it is in doubt, try up to twice more with smaller steps.
+    """Assess a sample and, while it is in doubt, try again with smaller steps.
 
     A bridge can cost as much as the chains. It starts on part of the draws if `thrifty`, or if the data are many.
     """
@@ -135,13 +135,20 @@ def persist(sample: Sample, run: Run, thrifty: bool = False) -> Sample:
     sample = assess(sample, run, thin)
     if thin > 1 and not sample.log_z[1] < THINNED_ERROR:
         sample = assess(sample, run)
-    for accept in (0.95, 0.99):
+
+    def careful(sample: Sample, accept: float) -> Sample:
+        options = run.but(target_accept=max(accept, run.target_accept), tune=max(run.tune, 2 * WARM_TUNE))
+        return assess(again(sample, options), run)
+
+    accept = run.target_accept
+    for smaller in (0.95, 0.99):
         hopeless = any("infinity" in doubt or "too few" in doubt for doubt in sample.doubts)
-        if not sample.doubts or hopeless or (accept == 0.99 and not any("diverged" in d for d in sample.doubts)):
+        if not sample.doubts or hopeless or (smaller == 0.99 and not any("diverged" in d for d in sample.doubts)):
             break
         # Fresh chains could all land in one mode and hide a disagreement that was real.
         if len(sample.points) > 50 * sample.chains and rhat(sample.points.x, sample.chains).max() > 1.5:
             break
-        careful = run.but(target_accept=max(accept, run.target_accept), tune=max(run.tune, 2 * WARM_TUNE))
-        sample = assess(again(sample, careful), run)
-    return sample
+        sample, accept = careful(sample, smaller), smaller
+    # Trajectories can bounce off a funnel's neck without diverging. The mass inside is then missed, by draws and ln Z.
+    bounced = np.mean(sample.statistics["acceptance_rate"] < 0.05) > (1 - accept) / 6
+    return careful(sample, 0.99) if bounced and accept < 0.99 and not (sample.doubts or sample.walls) else sample

@@ -110,9 +110,13 @@ class Prior:
             return None, ""
         if not self.block:
             return None, "A prior Potential depends on no variable. Remove it: it cancels from the posterior."
-        sample = self._sample_block(Run(draws=4000, rng=np.random.default_rng(0), progressbar=False))
-        if sample is not None and not sample.doubts:
-            return sample, ""
+        for draws in (4000, 12_000):
+            sample = self._sample_block(Run(draws=draws, rng=np.random.default_rng(0), progressbar=False))
+            if sample is not None and not sample.doubts:
+                return sample, ""
+            # Only chains that mix slowly gain from being longer.
+            if sample is None or not all(doubt.startswith("The chains") for doubt in sample.doubts):
+                break
         names = ", ".join(repr(rv.name) for rv in self.block)
         cause = " ".join(sample.doubts) if sample else "It mixes discrete variables with unnormalised ones."
         return (

@@ -27,13 +27,12 @@ IMPROPER = {"FlatRV", "HalfFlatRV"}
 UNNORMALISED = {
     "CustomDistRV",
     "CustomSymbolicDistRV",
-    "_LKJCholeskyCovRV",
     "LKJCorrRV",
     "WishartRV",
     "CARRV",
     "ICARRV",
 }
-PLAIN_TRANSFORMS = {"log", "logodds", "interval", "simplex", "zerosum", "log_exp_m1"}
+PLAIN_TRANSFORMS = {"log", "logodds", "interval", "simplex", "zerosum", "log_exp_m1", "cholesky-cov-packed"}
 STEPS = (
     *(scalar.LT, scalar.GT, scalar.LE, scalar.GE, scalar.Sign, scalar.Mod, scalar.IntDiv),
     *(scalar.Floor, scalar.Ceil, scalar.Trunc, scalar.RoundHalfToEven, scalar.RoundHalfAwayFromZero),

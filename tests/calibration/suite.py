@@ -117,6 +117,16 @@ def zero_sum_effects():
     return gaussian(y, 4 * (np.eye(8) - 1 / 8), 0.5)
 
 
+@case()
+def cholesky_factor():
+    """The data see only the scale of the last row, so the rest is a funnel that they leave as it is."""
+    y = rng().normal(size=6)
+    sd = pm.LKJCholeskyCov("factor", n=3, eta=2, sd_dist=pm.Exponential.dist(1))[2][-1]
+    pm.Normal("y", 0, sd, observed=y)
+    grid = np.linspace(1e-4, 25, 200_001)
+    return quadrature(total(lambda v, s: norm(v, 0, s), y), (grid, -grid))
+
+
 @case(**{"1": (1, 2.0), "sparse 30": (30, 0.3), "300": (300, 2.0), "1000": (1000, 5.0)})
 def poisson_rates(d, a):
     y = rng().poisson(rng().gamma(a, size=d))

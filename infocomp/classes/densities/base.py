@@ -65,6 +65,8 @@ class DensityModel(Model):
             raise ValueError(
                 f"The data run from {data.values[0]:g} to {data.values[-1]:g}, outside support ({low:g}, {high:g})."
             )
+        if np.abs(data.values[[0, -1]]).max() > 1e306:
+            raise ValueError("The data reach beyond ±1e306, at the limits of float64. Rescale them or take logarithms.")
         taken = ["resolution"] * bool(self.resolution is None and data.resolution)
         if np.isfinite([low, high]).all():
             location = (low + high) / 2 if location is None else location
