@@ -123,8 +123,8 @@ def cholesky_factor():
     y = rng().normal(size=6)
     sd = pm.LKJCholeskyCov("factor", n=3, eta=2, sd_dist=pm.Exponential.dist(1))[2][-1]
     pm.Normal("y", 0, sd, observed=y)
-    grid = np.linspace(1e-4, 25, 200_001)
-    return quadrature(total(lambda v, s: norm(v, 0, s), y), (grid, -grid))
+    grid = (np.arange(200_000) + 0.5) / 8000
+    return quadrature(total(lambda v, s: norm(v, 0, s), y), (grid, -grid - np.log(8000)))
 
 
 @case(**{"1": (1, 2.0), "sparse 30": (30, 0.3), "300": (300, 2.0), "1000": (1000, 5.0)})
