@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from infocomp.numerics.bridge import Bridge, solve
-from infocomp.numerics.montecarlo import spread
+from infocomp.numerics.montecarlo import ess, spread
 from infocomp.numerics.multistate import Ladder
 from infocomp.protocol import Run
 from infocomp.quantities import Complexity
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from infocomp.sampling.problem import PyMCProblem
 
 MAX_RUNGS = 400
+MAX_STRIDE = 6
 # Neighbouring rungs differ by this many standard deviations of the log-likelihood.
 SPACING = 2.0
 
@@ -32,19 +33,29 @@ def _between(a: Sample, b: Sample) -> Bridge:
     return solve(step * a.points.log_lik, step * b.points.log_lik, a.chains, b.chains)
 
 
-def _next_rung(sample: Sample, beta: float, run: Run) -> Sample:
-    """A neighbour's draws give the frame, so tuning has only to find the step size."""
-    d = sample.target.free.size
-    target, near = sample.target.adapted(sample.points[:: max(1, run.size // max(500, 10 * d))])
-    drawn = nuts.warm(target, beta, near, run.but(tune=nuts.WARM_TUNE // 2), sample.statistics["n_steps"].mean())
-    return nuts.persist(drawn, run, thrifty=True)
+def _next_rung(sample: Sample, beta: float, run: Run, stride: int) -> tuple[Sample, int]:
+    """Every `stride`-th draw of a run whose frame comes from a neighbour, and the stride for the rung after it.
+
+    Rungs hold equally many draws, so one whose chains mix slowly runs longer and is thinned.
+    """
+    target, near = sample.target.adapted(sample.points[:: max(1, run.size // max(500, 10 * sample.target.free.size))])
+    while True:
+        longer = run.but(tune=nuts.WARM_TUNE // 2, draws=stride * run.draws)
+        drawn = nuts.warm(target, beta, near, longer, sample.statistics["n_steps"].mean())
+        rate = ess(drawn.points.value(beta), run.chains) / stride
+        drawn.points = drawn.points[::stride]
+        drawn.statistics = {name: values[::stride] for name, values in drawn.statistics.items()}
+        if stride >= MAX_STRIDE or not any(doubt.startswith(nuts.SLOW) for doubt in nuts.chain_doubts(drawn)):
+            following = int(np.clip(np.ceil(min(200, run.size / 5) / rate), 1, MAX_STRIDE))
+            return nuts.persist(drawn, run, thrifty=True), following
+        stride = min(3 * stride, MAX_STRIDE)
 
 
 def _by_chains(target: Target, prior: Prior, top: float, bottom: float, run: Run) -> Iterator[Sample]:
     """From the sharpest posterior towards the prior, each rung started from the one before."""
     sample = routes.by_chains(target, prior, top, run)
     yield sample
-    quiet = run.but(progressbar=False)
+    quiet, stride = run.but(progressbar=False), 1
     with run.progress("λ path", np.log(top / bottom)) as bar:
         for rung in range(MAX_RUNGS):
             if sample.beta <= bottom:
@@ -56,7 +67,7 @@ def _by_chains(target: Target, prior: Prior, top: float, bottom: float, run: Run
                 if sample.method == "pymc":
                     following = routes.by_chains(target, prior, beta, quiet)
                 else:
-                    following = _next_rung(sample, beta, quiet)
+                    following, stride = _next_rung(sample, beta, quiet, stride)
                 if following.doubts or _between(sample, following).overlap > 0.15:
                     break
             if not following.doubts and rung % 3 == 2:

@@ -10,6 +10,8 @@ from infocomp.sampling.native import run_nutpie
 from infocomp.sampling.target import Points, Sample, Target
 
 WARM_TUNE = 100
+# How the doubts begin that longer chains can lift.
+SLOW = "The chains"
 # A bridge on part of the draws is repeated on all of them unless its error is below this.
 THINNED_ERROR = 0.02
 
@@ -94,9 +96,9 @@ def chain_doubts(sample: Sample) -> list[str]:
     agreement = rhat(np.c_[points.x, points.value(sample.beta)], chains)
     if agreement.max() > 1.015 + 15 / draws:
         worst = int(agreement.argmax())
-        doubts.append(f"The chains disagree (R-hat {agreement[worst]:.2f} for {owner(worst)}).")
+        doubts.append(f"{SLOW} disagree (R-hat {agreement[worst]:.2f} for {owner(worst)}).")
     elif (size := ess(points.value(sample.beta), chains)) < min(100, len(points) / 10):
-        doubts.append(f"The chains mix slowly (effective sample size {size:.0f}).")
+        doubts.append(f"{SLOW} mix slowly (effective sample size {size:.0f}).")
     diverging = sample.statistics.get("diverging", np.zeros(1))
     # A trajectory that meets a hard edge is reported as divergent, though the sampler stays correct.
     if diverging.mean() > 0.002 and not (sample.walls and not graph.hierarchical.size):

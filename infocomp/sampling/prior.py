@@ -114,8 +114,7 @@ class Prior:
             sample = self._sample_block(Run(draws=draws, rng=np.random.default_rng(0), progressbar=False))
             if sample is not None and not sample.doubts:
                 return sample, ""
-            # Only chains that mix slowly gain from being longer.
-            if sample is None or not all(doubt.startswith("The chains") for doubt in sample.doubts):
+            if sample is None or not all(doubt.startswith(nuts.SLOW) for doubt in sample.doubts):
                 break
         names = ", ".join(repr(rv.name) for rv in self.block)
         cause = " ".join(sample.doubts) if sample else "It mixes discrete variables with unnormalised ones."

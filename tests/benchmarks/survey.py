@@ -26,7 +26,7 @@ from tests.benchmarks.kinds import KINDS
 from tests.benchmarks.measure import added_megabytes, timed
 
 SIZES = [int(n) for n in os.environ.get("SURVEY_SIZES", "100 10000").split()]
-PATIENCE = int(os.environ.get("SURVEY_PATIENCE", "120"))
+PATIENCE = int(os.environ.get("SURVEY_PATIENCE", "30"))
 FOLDER = TemporaryDirectory()
 QUIET = {"progressbar": False}
 
