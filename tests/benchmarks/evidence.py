@@ -58,10 +58,10 @@ def log_z():
         for truth in (regression(n, d) for _ in range(3)):
             ours = timed(lambda t=truth: float(ic.gibbs(t.model(), progressbar=False)["complexity"]["log_z"]))
             runs = {"ic.gibbs": ours, "pm.sample_smc": timed(with_smc, truth)}
-            for live in (2 * d + 5, 5 * d, 10 * d):
-                runs[f"dynesty, {live} live, equal time"] = timed(with_dynesty, truth, live, ours[0])
-                runs[f"nautilus, {2 * live} live, equal time"] = timed(with_nautilus, truth, 2 * live, ours[0], 0)
             if d == 10:
+                for live in (25, 50, 100):
+                    runs[f"dynesty, {live} live, equal time"] = timed(with_dynesty, truth, live, ours[0])
+                    runs[f"nautilus, {2 * live} live, equal time"] = timed(with_nautilus, truth, 2 * live, ours[0], 0)
                 runs["dynesty, 200 live, to its end"] = timed(with_dynesty, truth, 200)
                 runs["nautilus, 300 live, to its end"] = timed(with_nautilus, truth, 300)
             exact = truth.complexity(1)["log_z"]
