@@ -1,5 +1,8 @@
 """Posteriors that NUTS with bridge sampling cannot be trusted on."""
 
+import tracemalloc
+
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -7,7 +10,8 @@ import pytest
 from scipy import stats
 
 import infocomp as ic
-from tests.truth import QUIET, SEED, assert_close, assert_mean, normal_hierarchy, on_grid
+from infocomp.numerics.warps import Funnel
+from tests.truth import QUIET, SEED, Regression, assert_close, assert_mean, normal_hierarchy, on_grid
 
 
 def two_modes(d, start, widths=(0.3, 0.3)):
@@ -103,3 +107,30 @@ def test_a_funnel_that_causes_no_divergences():
         assert_close(fit, "log_z", stats.norm(0, np.sqrt(2)).logpdf(0), 0.06)
     scale = np.array([fit["posterior"]["v"][..., 2] ** 2 + fit["posterior"]["v"][..., 1] ** 2 for fit in fits]) ** 0.5
     assert np.mean(scale < 0.1) == pytest.approx(stats.expon.cdf(0.1), abs=0.025)
+
+
+def test_a_funnel_that_non_centring_cannot_remove_is_straightened():
+    """The data fix where the coefficients are, and the variance still sets how far they stray."""
+    truth = Regression.simulated(500, 50)
+    fit = ic.gibbs(truth.model(), lam=60, **QUIET)
+    mean, precision, shape, scale = truth.posterior(60)
+    assert float(az.ess(fit, var_names=["variance"])["variance"]) > 2000
+    posterior = fit["posterior"]
+    offsets, posterior["inverse"] = posterior["b"].values - mean, 1 / posterior["variance"]
+    posterior["chi_square"] = np.einsum("cdi,ij,cdj->cd", offsets, precision, offsets) * posterior["inverse"]
+    assert_mean(fit, "inverse", shape / scale, 0.01 * shape / scale)
+    assert_mean(fit, "chi_square", 50, 0.5)
+    assert_close(fit, "log_z", truth.complexity(60)["log_z"], 0.01)
+
+
+def test_a_funnel_is_found_among_many_coordinates_in_linear_memory():
+    rng = np.random.default_rng(SEED)
+    x = rng.normal(size=(200, 20_000))
+    x[:, :-1] *= np.exp(x[:, -1:] / 2)
+    tracemalloc.start()
+    funnel = Funnel.fit(x, None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert funnel.axis == 19_999
+    assert np.median(funnel.growth) / funnel.scale == pytest.approx(0.5, abs=0.03)
+    assert peak < 15 * x.nbytes

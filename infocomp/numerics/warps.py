@@ -88,9 +88,12 @@ class Funnel:
     def fit(cls, x: np.ndarray, score: np.ndarray | None) -> "Funnel":
         """Choose the coordinate that best predicts how far the others stray."""
         u = (x - x.mean(axis=0)) / (x.std(axis=0) + 1e-300)
-        size = np.log(np.abs(x - np.median(x, axis=0)) / (x.std(axis=0) + 1e-300) + 0.1)
-        effect = (u.T @ size / len(x)) ** 2 + (np.minimum(u * u - 1, 8).T @ u / (2 * len(x))) ** 2
-        np.fill_diagonal(effect, 0)
+        # A few hundred of the others are witnesses enough, and keep the cost linear in the dimension.
+        others = np.arange(0, x.shape[1], 1 + x.shape[1] // 400)
+        v = u[:, others]
+        size = np.log(np.abs(v - np.median(v, axis=0)) + 0.1)
+        effect = (u.T @ size / len(x)) ** 2 + (np.minimum(u * u - 1, 8).T @ v / (2 * len(x))) ** 2
+        effect[others, np.arange(others.size)] = 0
         axis = int(np.maximum(effect - 4 / len(x), 0).sum(axis=1).argmax())
         h = u[:, axis]
         design = np.stack([np.ones_like(h), h, h * h], axis=1)

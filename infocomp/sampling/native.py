@@ -21,6 +21,7 @@ from nutpie.compile_pymc import CompiledPyMCModel
 
 from infocomp.numerics.indices import blocks
 from infocomp.numerics.threads import threaded
+from infocomp.numerics.warps import Funnel
 
 _ARGUMENTS = [types.float64[::1], types.float64[::1]]
 _RESULT = types.UniTuple(types.float64[:], 2)
@@ -98,14 +99,16 @@ class Native:
 
 
 def _log_density(size: Any, z: Any, gradient: Any, value: Any, user_data: Any) -> int:
-    """nutpie's callback: the tempered log density at origin + root·z, over the coordinates `free`."""
+    """nutpie's callback: the tempered log density at mean + root·z, over the coordinates `free`, behind a funnel."""
     k = np.int64(size)
-    header = numba.carray(user_data, 7 + k, np.int64)
-    d, free, dense = header[3], header[7:], header[6]
+    header = numba.carray(user_data, 8 + k, np.int64)
+    d, dense, axis, free = header[3], header[6], header[7], header[8:]
     w = numba.carray(_pointer(header[1]), header[2])
-    settings = numba.carray(_pointer(header[4]), d + 1)
+    settings = numba.carray(_pointer(header[4]), d + 3 + 4 * k)
     root = numba.carray(_pointer(header[5]), k * k if dense else k)
-    beta, x = settings[d], np.empty(d)
+    beta, loc, scale = settings[d], settings[d + 1], settings[d + 2]
+    trend, growth = settings[d + 3 : d + 3 + 3 * k], settings[d + 3 + 3 * k :]
+    x, work = np.empty(d), np.empty((2, k))
     for j in range(d):
         x[j] = settings[j]
     for j in range(k):
@@ -113,19 +116,33 @@ def _log_density(size: Any, z: Any, gradient: Any, value: Any, user_data: Any) -
         for i in range(k if dense else 0):
             shift += root[j * k + i] * z[i]
         x[free[j]] += shift
-        gradient[j] = 0.0
+    h = (x[free[axis]] - loc) / scale
+    bent, spread, drift, total_growth = k if axis >= 0 else 0, work[0], work[1], 0.0
+    for j in range(bent):
+        spread[j] = np.exp(h * growth[j])
+        stray = x[free[j]] * spread[j]
+        x[free[j]] = trend[j] + h * (trend[k + j] + h * trend[2 * k + j]) + stray
+        drift[j] = trend[k + j] + 2 * h * trend[2 * k + j] + stray * growth[j]
+        total_growth += growth[j]
     head = call(header[0], x, w)[0]
     if not head.size:
         return 1
-    value[0] = head[0] + beta * head[1]
+    value[0] = head[0] + beta * head[1] + h * total_growth
+    # From here on, x holds the gradient.
+    pull = total_growth
+    for j in range(k):
+        x[j], gradient[j] = head[2 + free[j]] + beta * head[2 + d + free[j]], 0.0
+    for j in range(bent):
+        pull += x[j] * drift[j]
+        x[j] *= spread[j]
+    x[axis] += pull / scale
     total = value[0]
     for j in range(k):
-        slope = head[2 + free[j]] + beta * head[2 + d + free[j]]
-        total += slope
+        total += x[j]
         for i in range(k if dense else 0):
-            gradient[i] += root[j * k + i] * slope
+            gradient[i] += root[j * k + i] * x[j]
         if not dense:
-            gradient[j] = root[j] * slope
+            gradient[j] = root[j] * x[j]
     for j in range(k):
         # nutpie refuses to start on a plateau. A leapfrog step stays valid under any gradient.
         gradient[j] = gradient[j] or 1e-4
@@ -154,11 +171,14 @@ def run_nutpie(
     origin: np.ndarray,
     free: np.ndarray,
     root: np.ndarray,
+    funnel: Funnel | None,
     starts: np.ndarray,
     **options: Any,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Draws of z and their statistics, one chain after another. Each chain starts at a random row of `starts`."""
-    settings, root = np.r_[origin, beta], np.ascontiguousarray(root)
+    bend = funnel or Funnel(-1, 0.0, 1.0, np.zeros((3, free.size)), np.zeros(free.size))
+    settings = np.r_[origin, beta, bend.loc, bend.scale, bend.trend.ravel(), bend.growth]
+    root = np.ascontiguousarray(root)
     addresses = [native.address, w.ctypes.data, w.size, origin.size, settings.ctypes.data, root.ctypes.data]
     log_density, copy = _callbacks()
     compiled = CompiledPyMCModel(
@@ -168,7 +188,7 @@ def run_nutpie(
         initial_point_func=lambda seed: starts[seed % len(starts)].copy(),
         shared_data={"kept alive while nutpie runs": (native, w, settings, root)},
         shared_var_keys={},
-        user_data=np.array([*addresses, root.ndim == 2, *free], dtype=np.int64),
+        user_data=np.array([*addresses, root.ndim == 2, bend.axis, *free], dtype=np.int64),
         n_expanded=free.size,
         shape_info=(["z"], [slice(0, free.size)], [(free.size,)]),
         logp_func=None,

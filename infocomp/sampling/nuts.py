@@ -5,19 +5,22 @@ import numpy as np
 from infocomp.numerics.bridge import bridge_sampling
 from infocomp.numerics.gaussian import Gaussian
 from infocomp.numerics.montecarlo import LEAST_DRAWS, ess, rhat
+from infocomp.numerics.warps import Funnel
 from infocomp.protocol import Run
 from infocomp.sampling.native import run_nutpie
 from infocomp.sampling.target import Points, Sample, Target
 
 WARM_TUNE = 100
+# The nats a draw that straightening a funnel must gain.
+FUNNEL_GAIN = 0.3
 # How the doubts begin that longer chains can lift.
 SLOW = "The chains"
 # A bridge on part of the draws is repeated on all of them unless its error is below this.
 THINNED_ERROR = 0.02
 
 
-def _run(target: Target, beta: float, frame: Gaussian, starts: Points, run: Run) -> Sample:
-    origin = starts.x[0].copy()
+def _run(target: Target, beta: float, frame: Gaussian, funnel: Funnel | None, starts: Points, run: Run) -> Sample:
+    origin, first = starts.x[0].copy(), starts.x[:, target.free]
     origin[target.free] = frame.mean
     with run.progress("NUTS", run.chains * (run.tune + run.draws)) as bar:
 
@@ -31,7 +34,8 @@ def _run(target: Target, beta: float, frame: Gaussian, starts: Points, run: Run)
             origin,
             target.free,
             frame.root,
-            frame.whiten(starts.x[:, target.free]),
+            funnel,
+            frame.whiten(funnel.forward(first, None)[0] if funnel else first),
             draws=run.draws,
             tune=max(run.tune, 1),
             chains=run.chains,
@@ -40,8 +44,30 @@ def _run(target: Target, beta: float, frame: Gaussian, starts: Points, run: Run)
             target_accept=run.target_accept,
             progress_callback=report if run.progressbar else None,
         )
-    points = target.over_free(origin)(frame.colour(z))
+    x = frame.colour(z)
+    points = target.over_free(origin)(funnel.backward(x)[0] if funnel else x)
     return Sample(target, beta, points, run.chains, "nuts", statistics)
+
+
+def _linear_frame(x: np.ndarray, score: np.ndarray | None, dense: bool) -> Gaussian:
+    frame = Gaussian.fit(x, score, dense=False)
+    if dense and np.isfinite(frame.root).all() and np.abs(x).max() < 1e100:
+        frame = Gaussian.fit(x, score, shrink=1e-6 if x.shape[1] <= 64 else 1e-4)
+    return Gaussian(np.median(x, axis=0), frame.root if np.isfinite(frame.root).all() else np.ones(x.shape[1]))
+
+
+@np.errstate(all="ignore")
+def _frame(x: np.ndarray, score: np.ndarray | None, dense: bool) -> tuple[Gaussian, Funnel | None]:
+    """A linear frame, behind a funnel if that fits the points clearly better."""
+    frame, (n, k) = _linear_frame(x, score, dense), x.shape
+    if n < 100 or k < 2 or not np.abs(x).max() < 1e100:
+        return frame, None
+    funnel = Funnel.fit(x, score)
+    z, log_det, slope = funnel.forward(x, score)
+    straight = _linear_frame(z, slope, dense)
+    gain = np.mean(straight.log_density(z) + log_det - frame.log_density(x))
+    # By chance alone, each of the funnel's numbers gains about 1/n.
+    return (straight, funnel) if gain > FUNNEL_GAIN + 2 * k / n else (frame, None)
 
 
 def warm(target: Target, beta: float, near: Points, run: Run, steps: float = np.inf) -> Sample:
@@ -50,14 +76,7 @@ def warm(target: Target, beta: float, near: Points, run: Run, steps: float = np.
     k = target.free.size
     # A dense frame costs k² a step, so a large model gets one only if its steps are many.
     dense = len(near) > k and (k <= 64 or (k <= 400 and steps > 24))
-    x, score = near.x[:, target.free], target.free_score(near, beta)
-    with np.errstate(all="ignore"):
-        frame = Gaussian.fit(x, score, dense=False)
-        if dense and np.isfinite(frame.root).all() and np.abs(x).max() < 1e100:
-            frame = Gaussian.fit(x, score, shrink=1e-6 if k <= 64 else 1e-4)
-    if not np.isfinite(frame.root).all():
-        frame = Gaussian(x[0], np.ones(k))
-    return _run(target, beta, Gaussian(np.median(x, axis=0), frame.root), near, run)
+    return _run(target, beta, *_frame(near.x[:, target.free], target.free_score(near, beta), dense), near, run)
 
 
 def cold(target: Target, beta: float, starts: np.ndarray, run: Run) -> Sample:
@@ -66,7 +85,7 @@ def cold(target: Target, beta: float, starts: np.ndarray, run: Run) -> Sample:
     points = target.place(starts)
     k = target.free.size
     pilot_run = run.but(tune=max(run.tune // 2, 20), draws=max(run.tune // 4, 20), chains=max(run.chains, 2))
-    pilot = _run(target, beta, Gaussian(np.zeros(k), np.ones(k)), points[points.usable(beta)], pilot_run)
+    pilot = _run(target, beta, Gaussian(np.zeros(k), np.ones(k)), None, points[points.usable(beta)], pilot_run)
     return again(pilot, run.but(tune=max(run.tune // 3, 20)))
 
 

@@ -132,7 +132,8 @@ class PyMCProblem(Problem):
             near_target, near = target.adapted(target.place(x[:: max(1, len(x) // 500)]))
             if near.usable(beta).any():
                 sample = nuts.warm(near_target, beta, near, run.but(tune=nuts.WARM_TUNE, progressbar=False))
-                if doubts := nuts.chain_doubts(sample):
+                # Where trajectories are already cut short at the deepest tree, smaller steps only cost more.
+                if (doubts := nuts.chain_doubts(sample)) and sample.statistics["reached_max_treedepth"].mean() < 0.2:
                     sample = nuts.again(sample, run.but(target_accept=0.95, progressbar=False))
                     doubts = nuts.chain_doubts(sample)
                 sample.doubts = doubts
