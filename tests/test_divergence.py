@@ -189,3 +189,42 @@ def test_a_classifiers_predictive_is_a_table(rho):
     np.testing.assert_allclose(
         found, ic.rho_divergence(stats.bernoulli(truth), stats.bernoulli(np.mean(draws, 0)), rho=rho), 1e-8
     )
+
+
+ROWS = np.linspace(0.5, 3, 70)
+DRAWN = np.random.default_rng(0).uniform(0.8, 1.2, (5, 1))
+
+
+@pytest.mark.parametrize("rho", [0, 0.3, 0.8, 1])
+@pytest.mark.parametrize(
+    ("q", "members"),
+    [
+        (lambda r: stats.norm(r), lambda r: stats.norm(r * DRAWN, DRAWN)),
+        (lambda r: stats.t(3, r), lambda r: stats.norm(r * DRAWN)),
+        (lambda r: stats.cauchy(r), lambda r: stats.logistic(r * DRAWN)),
+        (lambda r: stats.norm(r), lambda r: stats.laplace(r * DRAWN)),
+        (lambda r: stats.norm(r), lambda r: stats.norm(r * r * DRAWN, 0.05 + (DRAWN > 1))),
+        (lambda r: stats.norm(r), lambda r: stats.truncnorm(-7.5, 7.5, r + 0 * DRAWN)),
+        (lambda r: stats.gamma(r), lambda r: stats.gamma(r * DRAWN)),
+        (lambda r: stats.poisson(r**5), lambda r: stats.poisson(r**5 * DRAWN)),
+        (lambda r: stats.nbinom(r, 0.3), lambda r: stats.poisson(2 * r * DRAWN)),
+    ],
+)
+def test_rows_at_once_agree_with_each_row_alone(q, members, rho):
+    from infocomp.laws.families import as_law
+    from infocomp.laws.mixture import Mixture
+
+    p = Mixture(as_law(members(ROWS)))
+    found = ic.rho_divergence(q(ROWS), p, rho=rho, return_error=True)[0]
+    alone = [ic.rho_divergence(q(ROWS[i]), p[i], rho=rho, return_error=True)[0] for i in range(0, 70, 9)]
+    np.testing.assert_allclose(found[::9], alone, rtol=1e-5, atol=2e-6)
+
+
+def test_short_grids_settle_smooth_rows():
+    from infocomp.laws.families import as_law
+    from infocomp.laws.rows import settled_rows
+
+    q, p = stats.norm(ROWS), stats.t(30, 1.1 * ROWS)
+    log_form = settled_rows(as_law(q), as_law(p), 0.3)[0]
+    truth = [by_definition(stats.norm(r), stats.t(30, 1.1 * r), 0.3) for r in ROWS[::23]]
+    np.testing.assert_allclose(-np.expm1(-0.21 * log_form[::23]) / 0.21, truth, atol=3e-7)

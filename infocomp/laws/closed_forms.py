@@ -91,10 +91,14 @@ _FORMULAS: dict[str, tuple[Callable[[Parameters, Parameters, float], np.ndarray]
 
 def _few_values(q: Law, p: Law, rho: float) -> np.ndarray | None:
     """Laws on a few integers, such as a classifier's predictive, are tables."""
-    ends, shape = [end for law in (q, p) for end in law.support()], np.broadcast_shapes(q.shape, p.shape)
-    low, high = min(map(np.min, ends)), max(map(np.max, ends))
-    if not high - low < min(64, 2e7 / np.prod(shape)) or any(np.any(end % 1) for end in ends):
-        return None
+    ends: list[Any] = []
+    shape = np.broadcast_shapes(q.shape, p.shape)
+    # A mixture's support costs a pass over its members, so it is asked for last.
+    for law in sorted((q, p), key=lambda law: hasattr(law, "members")):
+        ends += law.support()
+        low, high = min(map(np.min, ends)), max(map(np.max, ends))
+        if not high - low < min(64, 2e7 / np.prod(shape)) or any(np.any(end % 1) for end in ends):
+            return None
     x = np.arange(low, high + 1.0).reshape(-1, *[1] * len(shape))
     log_q, log_p = (np.moveaxis(law.log_density(x), 0, -1) for law in (q, p))
     return np.broadcast_to(tables(log_q, log_p, rho), shape)

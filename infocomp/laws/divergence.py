@@ -11,6 +11,7 @@ from infocomp.laws.closed_forms import closed_form, integrand, log_form, over_rh
 from infocomp.laws.families import Family
 from infocomp.laws.markov import MarkovSource
 from infocomp.laws.mixture import Mixture
+from infocomp.laws.rows import settled_rows
 from infocomp.numerics.indices import blocks
 from infocomp.numerics.logspace import log, logsumexp
 from infocomp.numerics.threads import threaded
@@ -221,7 +222,9 @@ def divergence(q: Law, p: Law, rho: float, rng: np.random.Generator, *, fine: bo
 
         # Each row of q shares one grid with all the members of p along p's extra leading axis, if it has one.
         extra = min(len(shape) - len(q.shape), 1)
-        out = np.empty((2, *shape))
+        out = np.full((2, *shape), np.nan)
+        if not fine and len(shape) == 1 and q.shape == p.shape:
+            out = settled_rows(*((p, q) if flip else (q, p)), small)
 
         @np.errstate(all="ignore")
         def fill(row: tuple[int, ...]) -> None:
@@ -240,5 +243,5 @@ def divergence(q: Law, p: Law, rho: float, rng: np.random.Generator, *, fine: bo
                 found = integrate(one, many, True)
             out[np.index_exp[:, ...] + row] = found.reshape(2, *many.shape)
 
-        threaded(fill, np.ndindex(shape[extra:]))
+        threaded(fill, (row for row in np.ndindex(shape[extra:]) if extra or np.isnan(out[0][row])))
     return Divergence(out[0], out[1], "sum" if q.discrete else "quadrature", rho)

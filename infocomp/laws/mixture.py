@@ -104,8 +104,12 @@ class Mixture(Law):
         return (np.floor(found.bracket[1]) if self.discrete else found.x)[()]
 
     def support(self) -> tuple[Any, Any]:
-        low, high = (np.broadcast_to(end, self.members.shape) for end in self.members.support())
-        return low.min(axis=0), high.max(axis=0)
+        least, most, cut = np.inf, -np.inf, isinstance(self.members, Family)
+        for part in blocks(len(self.log_weights), prod(self.shape)) if cut else [None]:
+            some = self.members[part] if part else self.members
+            low, high = (np.broadcast_to(end, some.shape) for end in some.support())
+            least, most = np.minimum(least, low.min(axis=0)), np.maximum(most, high.max(axis=0))
+        return least, most
 
     def landmarks(self, fine: bool) -> np.ndarray:
         heavy = self.log_weights > self.log_weights.max() - 30

@@ -11,6 +11,7 @@ from infocomp import checks, result
 from infocomp.diagnostics.divergences import credible_band, predictive, rho_divergence
 from infocomp.laws.closed_forms import closed_form
 from infocomp.laws.families import as_law
+from infocomp.laws.mixture import Mixture
 from infocomp.plots.canvas import GREY, Canvas, band_probability
 
 MAX_ROWS = 100
@@ -97,7 +98,7 @@ def plot_divergence(
             len(rows) == 1
             and rows[0] > MAX_ROWS
             and {q.shape, law.shape} <= {(), rows}
-            and closed_form(*pair, 0.5) is None
+            and (any(isinstance(one, Mixture) for one in pair) or closed_form(*pair, 0.5) is None)
         ):
             some = np.random.default_rng(0).choice(rows[0], MAX_ROWS, replace=False)
             pair, note = (
