@@ -2,6 +2,7 @@
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
@@ -106,3 +107,18 @@ def test_pymc_models_on_held_out_rows_and_by_refits():
         < 4 * factor["mcse"]
         < 0.04
     )
+
+
+def test_a_bambi_model_scores_many_rows_in_parts():
+    import bambi as bmb
+
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=3030)}).assign(y=lambda f: f["x"] + rng.normal(size=3030))
+    model, test = ic.compile(bmb.Model("y ~ x", frame[:30]), quiet=True), frame[30:]
+    fit = ic.gibbs(model, draws=250, **QUIET)
+    a, b, sigma = (fit["posterior"][name].values.reshape(-1, 1) for name in ("Intercept", "x", "sigma"))
+    truth = np.log(stats.norm.pdf(test["y"], a + b * test["x"].values, sigma).mean(axis=0))
+    assert ic.compare({"a": fit}, models=model, test_data=test)["score"].item() == pytest.approx(truth.sum())
+    for bad, cause in ((test.assign(x=test["x"].mask(test.index == 40)), "'x'.*missing"), (test[["x"]], "column 'y'")):
+        with pytest.raises(ValueError, match=cause):
+            ic.compare({"a": fit}, models=model, test_data=bad)

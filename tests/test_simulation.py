@@ -64,7 +64,7 @@ def test_a_pymc_regression_is_compiled_once(monkeypatch):
     from infocomp.sampling.target import Target
 
     with pm.Model() as model:
-        pm.Normal("y", pm.Normal("b") * pm.Data("x", np.ones(3)), observed=np.zeros(3))
+        pm.Normal("y", pm.Normal("b") * pm.Data("x", np.ones(3)), observed=pm.Data("response", np.zeros(3)))
     real, calls = Target.compile, []
     monkeypatch.setattr(Target, "compile", lambda *args: calls.append(1) or real(*args))
     n = np.array([10, 60])

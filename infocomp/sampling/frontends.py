@@ -1,14 +1,18 @@
 """What differs between a model written in PyMC and one written in Bambi."""
 
 import copy
+import warnings
+from functools import reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from infocomp import result
-from infocomp.numerics.logspace import log_mean_exp
+from infocomp import checks, result
+from infocomp.numerics.indices import blocks
+from infocomp.numerics.logspace import logsumexp
 
 
 class PyMCFrontend:
@@ -56,9 +60,28 @@ class BambiFrontend(PyMCFrontend):
 
     def held_out(self, posterior: xr.Dataset, frame: Any) -> np.ndarray:
         """The log predictive density of each row of a data frame."""
-        tree = self.given.compute_log_likelihood(xr.DataTree.from_dict({"posterior": posterior}), frame, inplace=False)
-        values = result.flat_points(tree["log_likelihood"], 2)
-        return log_mean_exp(values.reshape(-1, values.shape[-1]), axis=0)
+        from formulae import model_description
+
+        if not isinstance(frame, pd.DataFrame) or frame.empty:
+            raise TypeError("For a Bambi model, test_data is a data frame with at least one row.")
+        used = {name for text in self.given.formula.get_all_formulas() for name in model_description(text).var_names}
+        for name in used.intersection(self.given.data):
+            if name not in frame:
+                raise ValueError(f"test_data has no column {name!r}.")
+            bad = frame[name].isna() | frame[name].isin([np.inf, -np.inf])
+            checks.refuse_missing(bad.to_numpy(), f"The column {name!r} of test_data")
+        chains, draws = (posterior.sizes[dim] for dim in result.SAMPLE_DIMS)
+
+        def summed(part: slice) -> np.ndarray:
+            some = xr.DataTree.from_dict({"posterior": posterior.isel(draw=part)})
+            values = result.flat_points(self.given.compute_log_likelihood(some, frame, False)["log_likelihood"], 2)
+            return logsumexp(values.reshape(-1, values.shape[-1]), axis=0)
+
+        # Bambi holds some fifteen arrays of draws × rows at once.
+        parts = blocks(draws, chains * len(frame), 1 << 21)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Cannot cache compiled function")
+            return reduce(np.logaddexp, map(summed, parts)) - np.log(chains * draws)
 
     def behind(self, variables: list[Any]) -> list[Any]:
         """Every coefficient is needed to restore the intercept."""

@@ -75,13 +75,15 @@ def with_data(compiled: CompiledModel, data: Mapping[Any, Any]) -> CompiledModel
 
 
 def named(compiled: CompiledModel, covariates: Any, response: np.ndarray) -> dict[str, Any]:
-    """A truth's covariates and response under the model's names. A bare array goes to the model's one pm.Data."""
-    model, constant = compiled.source.model, list(compiled.build.labels.constant)
+    """A truth's covariates and response under the model's names. A bare array goes to the one pm.Data of covariates."""
+    model = compiled.source.model
     if len(compiled.terms.tempered) > 1 or not model.observed_RVs or isinstance(compiled.source, BambiFrontend):
         raise Unsupported(
             "A truth can stand in for the data of a PyMC model with one observed variable and no other tempered term."
         )
     if covariates is not None and not isinstance(covariates, Mapping | pd.DataFrame):
+        responses = set(ancestors([model.rvs_to_values[model.observed_RVs[0]]]))
+        constant = [name for name in compiled.build.labels.constant if model[name] not in responses]
         if len(constant) != 1:
             raise ValueError(f"The truth's covariates must be a dict by the names of the model's pm.Data, {constant}.")
         covariates = {constant[0]: covariates}
