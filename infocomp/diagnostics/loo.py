@@ -93,7 +93,9 @@ def refit(
 ) -> list[str]:
     """Replace the scores of each fold by those of a fit without it. Returns the refits' doubts."""
     tasks = list(zip(folds, run.rng.integers(2**63, size=len(folds)), strict=True))
-    outcomes = mapped(partial(_held_out, problem, lam, estimator, run, start), tasks, executor, run, "Refits")
+    # An exact predictive needs no draws.
+    each = run.but(draws=1, chains=1) if problem.exact_predictive else run
+    outcomes = mapped(partial(_held_out, problem, lam, estimator, each, start), tasks, executor, run, "Refits")
     for rows, (values, _) in zip(folds, outcomes, strict=True):
         scores.elpd[rows], scores.pareto_k[rows] = values, 0.0
     doubts = [doubt for _, doubt in outcomes if doubt]

@@ -9,6 +9,8 @@ import numba
 import numpy as np
 from numpy.polynomial import legendre, polynomial
 
+from infocomp.numerics.indices import blocks
+
 MAX_DEGREE = 5
 MAX_SLOPE = 90.0
 NODES, _weights = legendre.leggauss(32)
@@ -27,9 +29,14 @@ def log_normaliser(theta: np.ndarray) -> np.ndarray:
     """ln of the mean of exp(θ·P) over [−1, 1], for coefficients along the last axis."""
     if not theta.shape[-1]:
         return np.zeros(theta.shape[:-1])
-    values = theta @ BASIS[: theta.shape[-1]]
-    top = values.max(axis=-1)
-    return top + np.log(np.exp(values - top[..., None]) @ WEIGHTS)
+    rows = theta.reshape(-1, theta.shape[-1])
+    out = np.zeros(len(rows))
+    shaped = np.flatnonzero(rows.any(axis=1))
+    for part in blocks(shaped.size, NODES.size, 1 << 16):
+        values = BASIS[: rows.shape[1]].T @ rows[shaped[part]].T
+        top = values.max(axis=0)
+        out[shaped[part]] = top + np.log(WEIGHTS @ np.exp(values - top))
+    return out.reshape(theta.shape[:-1])
 
 
 @numba.njit(cache=True, inline="always")

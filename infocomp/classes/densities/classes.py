@@ -15,6 +15,7 @@ from infocomp.classes.densities.irregular import Partitions, PiecePrior
 from infocomp.classes.multinomial import Coder
 from infocomp.numerics.logspace import choose, normalised
 from infocomp.numerics.shapes import MAX_DEGREE
+from infocomp.numerics.threads import threaded
 from infocomp.protocol import Run
 from infocomp.quantities import APPROXIMATION, BOUND
 from infocomp.result import Estimate
@@ -142,7 +143,7 @@ class IrregularProblem(LineProblem):
         options, found = self._search(1 / lam, estimator == "mdl")
         fits = list(found.values())
         coordinates = [(option,) for option in [*options, self.grid.unit]]
-        mean_log_lik = np.array([fit.mean_log_lik() for fit in fits])
+        mean_log_lik = np.array(threaded(Partitions.mean_log_lik, fits))
         kl = mean_log_lik / lam - [fit.log_z for fit in fits]
         log_weights, complexity = two_stage.RULES[estimator](
             lam, np.full(len(fits), -np.log(len(options))), mean_log_lik, kl
