@@ -272,3 +272,10 @@ def test_any_numbers_give_a_density(x, name):
     assert np.isfinite(density.logpdf(x)).all()
     assert np.isfinite(fit["complexity"]["objective"])
     assert density.cdf(np.inf) == pytest.approx(1)
+
+
+def test_a_prior_with_invalid_parameters_is_named():
+    with pm.Model() as model:
+        pm.Normal("y", pm.StudentT("centre", nu=4, sigma=np.nan, initval=0.0), observed=[0.0, 1.0])
+    with pytest.raises(ValueError, match=r"terms that fail are \['centre'\]"):
+        ic.gibbs(model, **QUIET)

@@ -122,3 +122,47 @@ def test_a_bambi_model_scores_many_rows_in_parts():
     for bad, cause in ((test.assign(x=test["x"].mask(test.index == 40)), "'x'.*missing"), (test[["x"]], "column 'y'")):
         with pytest.raises(ValueError, match=cause):
             ic.compare({"a": fit}, models=model, test_data=bad)
+
+
+def bambi_rows():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60)
+    level = pd.Categorical.from_codes(np.digitize(x + rng.normal(size=60), [-0.5, 0.7]), ["w", "u", "v"], ordered=True)
+    return pd.DataFrame(
+        {"x": x, "y": x + rng.normal(size=60), "level": level, "word": level.astype(str)}
+        | {"answer": np.where(level == "u", "yes", "no"), "status": rng.choice(["none", "right"], 60)}
+    )
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("word ~ x", "categorical"),
+        ("level ~ 0 + x", "cumulative"),
+        ("level ~ 0 + x", "sratio"),
+        ("answer ~ x", "bernoulli"),
+        ("answer[no] ~ x", "bernoulli"),
+    ],
+)
+def test_bambi_scores_labelled_responses_as_the_fit_does(formula, family):
+    import bambi as bmb
+
+    frame = bambi_rows()
+    model = ic.compile(bmb.Model(formula, frame, family=family), quiet=True)
+    fit = ic.gibbs(model, draws=200, **QUIET)
+    (own,) = fit["pointwise"].data_vars.values()
+    truth = np.log(np.exp(own.values).mean(axis=(0, 1)))
+    for rows in ([0], np.flatnonzero(frame["word"] == "u"), np.flatnonzero(frame["word"] != "u")):
+        score = ic.compare({"a": fit}, models=model, test_data=frame.iloc[rows])["score"].item()
+        assert score == pytest.approx(truth[rows].sum())
+    with pytest.raises(ValueError, match="new"):
+        ic.compare({"a": fit}, models=model, test_data=frame[:2].assign(word="new", level="new", answer="new"))
+
+
+@pytest.mark.parametrize("formula", ["censored(y, status) ~ x", "scale(y) ~ x"])
+def test_a_likelihood_that_bambi_cannot_score_is_refused(formula):
+    import bambi as bmb
+
+    model = ic.compile(bmb.Model(formula, bambi_rows()), quiet=True)
+    with pytest.raises(ic.Unsupported, match="censored"):
+        ic.compare({"a": ic.gibbs(model, draws=200, **QUIET)}, models=model, test_data=bambi_rows()[:2])

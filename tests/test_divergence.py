@@ -195,7 +195,7 @@ ROWS = np.linspace(0.5, 3, 70)
 DRAWN = np.random.default_rng(0).uniform(0.8, 1.2, (5, 1))
 
 
-@pytest.mark.parametrize("rho", [0, 0.3, 0.8, 1])
+@pytest.mark.parametrize("rho", [0, 0.3, 0.99, 1])
 @pytest.mark.parametrize(
     ("q", "members"),
     [
@@ -207,6 +207,8 @@ DRAWN = np.random.default_rng(0).uniform(0.8, 1.2, (5, 1))
         (lambda r: stats.norm(r), lambda r: stats.truncnorm(-7.5, 7.5, r + 0 * DRAWN)),
         (lambda r: stats.gamma(r), lambda r: stats.gamma(r * DRAWN)),
         (lambda r: stats.poisson(r**5), lambda r: stats.poisson(r**5 * DRAWN)),
+        (lambda r: stats.logser(0.9 + r / 60), lambda r: stats.geom(r * DRAWN / 8)),
+        (lambda r: stats.truncnorm(-5.1, 5.1, r), lambda r: stats.norm(r + 0 * DRAWN)),
         (lambda r: stats.nbinom(r, 0.3), lambda r: stats.poisson(2 * r * DRAWN)),
     ],
 )
@@ -228,3 +230,20 @@ def test_short_grids_settle_smooth_rows():
     log_form = settled_rows(as_law(q), as_law(p), 0.3)[0]
     truth = [by_definition(stats.norm(r), stats.t(30, 1.1 * r), 0.3) for r in ROWS[::23]]
     np.testing.assert_allclose(-np.expm1(-0.21 * log_form[::23]) / 0.21, truth, atol=3e-7)
+
+
+@pytest.mark.parametrize(
+    "shifted",
+    [
+        lambda p: stats.betabinom(2, 1e9 * p, 1e9 * (1 - p), loc=0.5),
+        lambda p: stats.rv_discrete(values=([0.5, 1.25, 2], stats.binom.pmf(range(3), 2, p)))(),
+    ],
+)
+def test_masses_between_the_integers(shifted):
+    value, error = ic.rho_divergence(
+        shifted(0.3),
+        ic.predictive(ic.gibbs(family := ic.Candidates([shifted(0.6)]), [shifted(0.6).median()]), family),
+        return_error=True,
+    )
+    assert error < 0.005
+    assert abs(value - by_definition(stats.binom(2, 0.3), stats.binom(2, 0.6), 0.5)) < 4 * error

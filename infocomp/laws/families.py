@@ -29,6 +29,9 @@ class Family(Law):
         arrays = {name: np.asarray(value) for name, value in (defaults | parameters).items()}
         self.shape = np.broadcast_shapes(*(value.shape for value in arrays.values()))
         self.parameters = {name: _unrepeated(value).astype(float, copy=False) for name, value in arrays.items()}
+        if self.discrete:
+            # A sum over the integers would miss masses that lie between them.
+            self.integrable = not (np.any(self.parameters["loc"] % 1) or np.any(getattr(generator, "xk", 0) % 1))
         # The name is trusted only for SciPy's own families.
         name = str(getattr(generator, "name", ""))
         self.name = name if type(getattr(stats, name, None)) is type(generator) else ""
@@ -68,7 +71,9 @@ class Family(Law):
 
     def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         whole = {k: v.astype(int) if self.discrete and (v % 1 == 0).all() else v for k, v in self.parameters.items()}
-        return np.asarray(self.generator.rvs(size=size + self.shape, random_state=rng, **whole))
+        # SciPy would cut a shifted draw down to an integer.
+        shift = whole.pop("loc") if self.discrete else 0
+        return np.asarray(self.generator.rvs(size=size + self.shape, random_state=rng, **whole) + shift)
 
     def __getitem__(self, index: Any) -> "Family":
         varying = {name: value for name, value in self.parameters.items() if value.size > 1} or self.parameters

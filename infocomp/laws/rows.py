@@ -13,8 +13,9 @@ from infocomp.laws.families import Family
 from infocomp.laws.mixture import Mixture
 from infocomp.numerics.indices import blocks
 
-TOLERANCE = 3e-7
-MAX_INTEGERS = 256
+TOLERANCE = 5e-7
+# How far from its median a grid of integers goes.
+REACH = 128
 
 
 def _guide(law: Law) -> Law:
@@ -28,10 +29,11 @@ def _grid(guide: Family, effort: int) -> tuple[np.ndarray, np.ndarray]:
         scores, step = np.linspace(-7, 7, 28 * effort + 1, retstep=True)
         x = guide.ppf(ndtr(scores)[:, None])
         return x, np.log(step / np.sqrt(2 * np.pi)) - scores[:, None] ** 2 / 2 - guide.log_density(x)
-    low, high = guide.ppf(np.array([[1e-11], [1 - 1e-11]]))
-    width = int(np.fmin(effort * np.max(high - low) + 1, MAX_INTEGERS))
-    first = np.maximum(np.floor((low + high - width) / 2), guide.support()[0])
-    return first + np.arange(width + 1.0)[:, None], np.zeros(1)
+    # SciPy finds far quantiles of some families by summing masses, without end if the tail is heavy.
+    window = guide.ppf(0.5) + np.arange(-REACH, REACH + 1.0)[:, None]
+    held = guide.log_density(window) > -25 * effort
+    width = held.sum(axis=0).max()
+    return window[0] + held.argmax(axis=0) + np.arange(width + 1.0)[:, None], np.zeros(1)
 
 
 def _on_grid(q: Law, p: Law, guide: Family, rho: float, effort: int) -> tuple[np.ndarray, np.ndarray]:
@@ -39,8 +41,11 @@ def _on_grid(q: Law, p: Law, guide: Family, rho: float, effort: int) -> tuple[np
     x, log_weights = _grid(guide, effort)
     log_q, log_p = np.broadcast_arrays(*((law.log_density(x) + log_weights).T for law in (q, p)))
     terms = integrand(log_q, log_p, rho)
-    error = sum(np.abs(np.exp(values).sum(axis=1) - 1) for values in (log_q, log_p)) + terms[:, -1]
+    missed = [np.abs(np.exp(values).sum(axis=1) - 1) for values in (log_q, log_p)]
+    error = missed[0] / max(rho, 0.01) + missed[1] / (1 - rho) + terms[:, -1]
     if not guide.discrete:
+        # An edge of one law inside the other's support is a jump, which no even grid resolves.
+        error += 10 * np.where(np.isfinite(log_q - log_p), 0.0, terms).sum(axis=1)
         error += terms[:, 0] + np.abs(terms[:, ::2].sum(axis=1) - terms[:, 1::2].sum(axis=1)) ** 1.5
     # The log form of far-apart laws needs a relative precision, which this error does not show.
     return tables(log_q, log_p, rho), np.where(rho * terms.sum(axis=1) < 1, error, np.inf)

@@ -12,7 +12,7 @@ import xarray as xr
 
 from infocomp import checks, result
 from infocomp.numerics.indices import blocks
-from infocomp.numerics.logspace import logsumexp
+from infocomp.numerics.logspace import log, logsumexp
 
 
 class PyMCFrontend:
@@ -58,6 +58,20 @@ class BambiFrontend(PyMCFrontend):
         elif scaled or source.center_predictors:
             self.prior_uses_data = result.COVARIATES_ONLY
 
+    def _log_likelihood(self, draws: xr.DataTree, frame: pd.DataFrame) -> np.ndarray:
+        """Chains × draws × rows."""
+        model = self._built
+        if not model.response_term.categorical:
+            return result.flat_points(model.compute_log_likelihood(draws, frame, False)["log_likelihood"], 2)
+        # Bambi would code a new response by the levels that it happens to have, so the old rows' codes are used.
+        (name,) = model.response_term.term.var_names
+        codes = dict(zip(model.data[name], model.response_term.data.astype(int), strict=True))
+        if unseen := set(frame[name]).difference(codes):
+            raise ValueError(f"test_data has values of {name!r} that the fit never saw, such as {unseen.pop()!r}.")
+        p = model.predict(draws, data=frame, inplace=False)["posterior"][model.parameters["p"].alias or "p"].values
+        shares = p if p.ndim == 4 else np.stack([1 - p, p], axis=-1)
+        return log(shares[:, :, np.arange(len(frame)), [codes[label] for label in frame[name]]])
+
     def held_out(self, posterior: xr.Dataset, frame: Any) -> np.ndarray:
         """The log predictive density of each row of a data frame."""
         from formulae import model_description
@@ -73,8 +87,7 @@ class BambiFrontend(PyMCFrontend):
         chains, draws = (posterior.sizes[dim] for dim in result.SAMPLE_DIMS)
 
         def summed(part: slice) -> np.ndarray:
-            some = xr.DataTree.from_dict({"posterior": posterior.isel(draw=part)})
-            values = result.flat_points(self.given.compute_log_likelihood(some, frame, False)["log_likelihood"], 2)
+            values = self._log_likelihood(xr.DataTree.from_dict({"posterior": posterior.isel(draw=part)}), frame)
             return logsumexp(values.reshape(-1, values.shape[-1]), axis=0)
 
         # Bambi holds some fifteen arrays of draws × rows at once.

@@ -1,6 +1,7 @@
 """A PyMC model on other data: held-out rows, or samples from a truth."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -136,10 +137,26 @@ def _refuse_old_rows(build: Build, given: set[Any]) -> None:
             )
 
 
+def _check_bambi(problem: PyMCProblem, source: BambiFrontend, fit: Groups) -> None:
+    """Bambi scores new rows apart from the model that it built, so the two must first agree on the old rows."""
+    few = {name: fit[name].to_dataset().isel(draw=slice(2)) for name in ("posterior", "unconstrained")}
+    # Only some of them, which also shows a response such as scale(y) that Bambi would transform afresh.
+    rows = np.arange(0, problem.record.n, max(2, problem.record.n // 100))
+    own = problem.predictive_terms(few, rows)
+    with suppress(ValueError, IndexError, AssertionError):
+        if np.allclose(source.held_out(few["posterior"], source.given.data.iloc[rows]), own):
+            return
+    raise Unsupported(
+        "Bambi cannot score new rows by this model's likelihood, as for a censored, weighted or scaled response. "
+        "Leave test_data out, to compare by leave-one-out."
+    )
+
+
 def held_out(model: CompiledModel, fit: Groups, data: Any) -> np.ndarray:
     """`data` is new values for a model without covariates, new pm.Data by name, a model, or Bambi's data frame."""
     build = model.build
     if isinstance(build.source, BambiFrontend):
+        _check_bambi(PyMCProblem(model, build, None), build.source, fit)
         return build.source.held_out(fit["posterior"].to_dataset(), data)
     if isinstance(data, pm.Model):
         build = CompiledModel(data, model.potentials).build

@@ -57,10 +57,10 @@ def _linear_frame(x: np.ndarray, score: np.ndarray | None, dense: bool) -> Gauss
 
 
 @np.errstate(all="ignore")
-def _frame(x: np.ndarray, score: np.ndarray | None, dense: bool) -> tuple[Gaussian, Funnel | None]:
-    """A linear frame, behind a funnel if that fits the points clearly better."""
+def _frame(x: np.ndarray, score: np.ndarray | None, dense: bool, bend: bool) -> tuple[Gaussian, Funnel | None]:
+    """A linear frame, behind a funnel if it may `bend` and that fits the points clearly better."""
     frame, (n, k) = _linear_frame(x, score, dense), x.shape
-    if n < 100 or k < 2 or not np.abs(x).max() < 1e100:
+    if not bend or n < 100 or k < 2 or not (np.abs(x).max() < 1e100 and np.ptp(x, axis=0).all()):
         return frame, None
     funnel = Funnel.fit(x, score)
     z, log_det, slope = funnel.forward(x, score)
@@ -76,7 +76,9 @@ def warm(target: Target, beta: float, near: Points, run: Run, steps: float = np.
     k = target.free.size
     # A dense frame costs k² a step, so a large model gets one only if its steps are many.
     dense = len(near) > k and (k <= 64 or (k <= 400 and steps > 24))
-    return _run(target, beta, *_frame(near.x[:, target.free], target.free_score(near, beta), dense), near, run)
+    # A fitted funnel can be wrong far inside the neck, which is what the most careful runs are there to reach.
+    frame = _frame(near.x[:, target.free], target.free_score(near, beta), dense, run.target_accept < 0.99)
+    return _run(target, beta, *frame, near, run)
 
 
 def cold(target: Target, beta: float, starts: np.ndarray, run: Run) -> Sample:

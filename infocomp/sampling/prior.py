@@ -26,7 +26,11 @@ def starting_points(
     origin = target.graph.origin
     for reach in (1.0, 0.1, 0.0, None):
         if reach is None:
-            x = others()
+            try:
+                x = others()
+            except ValueError:
+                # A prior with invalid parameters has no draws. The error below names it.
+                break
         else:
             x = np.tile(origin, (64, 1))
             x[:, target.free] += rng.uniform(-reach, reach, (64, target.free.size))
