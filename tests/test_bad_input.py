@@ -278,4 +278,4 @@ def test_a_prior_with_invalid_parameters_is_named():
     with pm.Model() as model:
         pm.Normal("y", pm.StudentT("centre", nu=4, sigma=np.nan, initval=0.0), observed=[0.0, 1.0])
     with pytest.raises(ValueError, match=r"terms that fail are \['centre'\]"):
-        ic.gibbs(model, **QUIET)
+        ic.gibbs(model, progressbar=False)

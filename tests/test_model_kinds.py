@@ -8,7 +8,7 @@ import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
 from pytensor import wrap_py
-from scipy import stats
+from scipy import integrate, stats
 from scipy.special import betaln, gammaln, logsumexp
 
 import infocomp as ic
@@ -218,3 +218,11 @@ def test_a_prior_that_the_data_ignore_costs_nothing(name):
         pm.Normal("x", pm.Normal("mu", 0, 2), 1, observed=[0.5, 1.5, 2.5])
         fit = ic.gibbs(lam=2, **QUIET)
     assert_close(fit, "log_z", -3.092434303, 0.03)
+
+
+def test_a_prior_that_can_give_a_negative_scale_is_cut_there():
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Exponential("rate", scale=pm.Normal("s", 1, 1)), observed=[2])
+    # ∫ exp(−r/s)/s · (r² exp(−r)/2)^½ dr = 1 / (√2 · s · (1/s + ½)²)
+    mass = integrate.quad(lambda s: stats.norm.pdf(s, 1) / (2**0.5 * s * (1 / s + 0.5) ** 2), 0, 12)[0]
+    assert_close(ic.gibbs(model, lam=2, **QUIET), "log_z", np.log(mass / stats.norm.cdf(1)), 0.04)

@@ -146,9 +146,11 @@ class Graph:
         owner = np.repeat([rv in rvs for rv in self.terms.model.free_RVs], [s.size for s in self.layout])
         return np.flatnonzero(owner)
 
-    def at_origin(self, outputs: Sequence[Any]) -> list[np.ndarray]:
-        """Evaluate functions of the value variables at the initial point, with no compilation."""
-        function = pytensor.function(self._values, list(outputs), mode="FAST_COMPILE", on_unused_input="ignore")
+    def at_origin(self, outputs: Sequence[Any], lenient: bool = False) -> list[np.ndarray]:
+        """Evaluate at the initial point, with no compilation. If `lenient`, invalid parameters give a density of 0."""
+        with self.terms.model:
+            make = pm.compile if lenient else pytensor.function
+            function = make(self._values, list(outputs), mode="FAST_COMPILE", on_unused_input="ignore")
         with np.errstate(all="ignore"):
             return function(*self._point.values())
 

@@ -46,7 +46,7 @@ def _run(target: Target, beta: float, frame: Gaussian, funnel: Funnel | None, st
         )
     x = frame.colour(z)
     points = target.over_free(origin)(funnel.backward(x)[0] if funnel else x)
-    return Sample(target, beta, points, run.chains, "nuts", statistics)
+    return Sample(target, beta, points, run.chains, "nuts", statistics, bent=funnel is not None)
 
 
 def _linear_frame(x: np.ndarray, score: np.ndarray | None, dense: bool) -> Gaussian:
@@ -173,5 +173,7 @@ def persist(sample: Sample, run: Run, thrifty: bool = False) -> Sample:
             break
         sample, accept = careful(sample, smaller), smaller
     # Trajectories can bounce off a funnel's neck without diverging. The mass inside is then missed, by draws and ln Z.
-    bounced = np.mean(sample.statistics["acceptance_rate"] < 0.05) > (1 - accept) / 6
+    # Where a funnel is known to be, a few such bounces are sign enough.
+    stuck = np.mean(sample.statistics["acceptance_rate"] < 0.05) / (1 - accept)
+    bounced = stuck > 1 / 6 or (sample.bent and (stuck > 1 / 40 or sample.statistics["diverging"].any()))
     return careful(sample, 0.99) if bounced and accept < 0.99 and not (sample.doubts or sample.walls) else sample

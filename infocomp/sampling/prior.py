@@ -13,10 +13,16 @@ import numpy as np
 
 from infocomp.protocol import Run
 from infocomp.sampling import nuts, smc
-from infocomp.sampling.graph import random_function
+from infocomp.sampling.graph import Graph, random_function
 from infocomp.sampling.target import Sample, Target
 
 POOL = 256
+
+
+def _failing(graph: Graph) -> list[str]:
+    """The terms that have no finite density at the initial point."""
+    values = graph.at_origin(list(graph.logp.values()), lenient=True)
+    return [term.name for term, value in zip(graph.logp, values, strict=True) if not np.isfinite(value).all()]
 
 
 def starting_points(
@@ -26,22 +32,15 @@ def starting_points(
     origin = target.graph.origin
     for reach in (1.0, 0.1, 0.0, None):
         if reach is None:
-            try:
-                x = others()
-            except ValueError:
-                # A prior with invalid parameters has no draws. The error below names it.
-                break
+            x = others()
         else:
             x = np.tile(origin, (64, 1))
             x[:, target.free] += rng.uniform(-reach, reach, (64, target.free.size))
         if (usable := target.place(x).usable(beta)).any():
             return x[usable]
-    graph = target.graph
-    values = graph.at_origin(list(graph.logp.values()))
-    failing = [term.name for term, value in zip(graph.logp, values, strict=True) if not np.isfinite(value).all()]
     raise ValueError(
-        f"No starting point has a finite log density and gradient. At the initial point the terms that fail are "
-        f"{failing}. Check that the data are finite and inside the likelihood's support, or set initval=."
+        "No starting point has a finite log density and gradient. At the initial point the terms that fail are "
+        f"{_failing(target.graph)}. Check that the data are finite and in the likelihood's support, or set initval=."
     )
 
 
@@ -71,7 +70,19 @@ class Prior:
     def _trial(self) -> np.ndarray:
         """Forward draws, after adding to the block each variable whose transform excludes some of them."""
         while True:
-            x = self._forward(self.block, np.tile(self.graph.origin, (POOL, 1)), np.random.default_rng(0))
+            try:
+                x = self._forward(self.block, np.tile(self.graph.origin, (POOL, 1)), np.random.default_rng(0))
+            except ValueError as error:
+                if (failing := _failing(self.graph)) or self.target.discrete.size:
+                    cause = (
+                        f"At the initial point the terms that fail are {failing}." if failing else "Bound its prior."
+                    )
+                    raise ValueError(
+                        f"A draw from the prior has a parameter that is NaN or out of range. {cause}"
+                    ) from error
+                # The density is zero there, as for a scale with a normal prior, so the whole prior needs normalising.
+                self.block = list(self.terms.model.free_RVs)
+                continue
             # NaN marks a value outside a transform's range; ±inf is only overflow, and spoils what follows.
             first = np.argmax(~np.isfinite(x), axis=1)
             outside = first[np.isnan(x[np.arange(POOL), first])]

@@ -185,4 +185,6 @@ class Sample:
     # ln of the integral of the density as compiled, and its error.
     log_z: tuple[float, float] = (np.nan, np.nan)
     walls: bool = False
+    # The sampler's frame straightened a funnel.
+    bent: bool = False
     doubts: list[str] = field(default_factory=list)
