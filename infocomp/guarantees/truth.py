@@ -136,6 +136,15 @@ def _sized(model: Model, n: int) -> Model:
     return sized
 
 
+def _merged(covariates: Any, x: np.ndarray, weights: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+    """One row for each distinct pair of covariates and response. `x` runs through the design again and again."""
+    columns = covariates.values() if isinstance(covariates, Mapping) else [covariates]
+    design = pd.concat([pd.DataFrame(np.asarray(values).reshape(DESIGN_ROWS, -1)) for values in columns], axis=1)
+    kind, row = pd.factorize(pd.util.hash_pandas_object(design, index=False))[0], np.arange(x.size) % DESIGN_ROWS
+    _, first, same = np.unique(np.c_[kind[row], x], axis=0, return_index=True, return_inverse=True)
+    return rows_of(covariates, row[first]), x[first], np.bincount(same.ravel(), weights)
+
+
 def expected(model: Model, truth: Truth, n: int, rng: np.random.Generator) -> Expected:
     """The model on the expected sample of size n."""
     if model.holds_data and not model.sampled:
@@ -153,7 +162,7 @@ def expected(model: Model, truth: Truth, n: int, rng: np.random.Generator) -> Ex
         x, weights = (
             np.broadcast_to(v.reshape(len(v), -1), (len(v), DESIGN_ROWS)).ravel() for v in (x, weights / DESIGN_ROWS)
         )
-        covariates = rows_of(covariates, np.arange(x.size) % DESIGN_ROWS)
+        covariates, x, weights = _merged(covariates, x, weights)
     if model.sampled:
         from infocomp.sampling.new_data import named, with_data
 
