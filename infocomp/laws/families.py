@@ -71,9 +71,9 @@ class Family(Law):
 
     def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         whole = {k: v.astype(int) if self.discrete and (v % 1 == 0).all() else v for k, v in self.parameters.items()}
-        # SciPy would cut a shifted draw down to an integer.
-        shift = whole.pop("loc") if self.discrete else 0
-        return np.asarray(self.generator.rvs(size=size + self.shape, random_state=rng, **whole) + shift)
+        # SciPy would check every repeat of these two, and cut a shifted count down to an integer.
+        loc, scale = whole.pop("loc"), whole.pop("scale", 1)
+        return np.asarray(self.generator.rvs(size=size + self.shape, random_state=rng, **whole) * scale + loc)
 
     def __getitem__(self, index: Any) -> "Family":
         varying = {name: value for name, value in self.parameters.items() if value.size > 1} or self.parameters
