@@ -173,7 +173,10 @@ def persist(sample: Sample, run: Run, thrifty: bool = False) -> Sample:
             break
         sample, accept = careful(sample, smaller), smaller
     # Trajectories can bounce off a funnel's neck without diverging. The mass inside is then missed, by draws and ln Z.
-    # Where a funnel is known to be, a few such bounces are sign enough.
-    stuck = np.mean(sample.statistics["acceptance_rate"] < 0.05) / (1 - accept)
-    bounced = stuck > 1 / 6 or (sample.bent and (stuck > 1 / 40 or sample.statistics["diverging"].any()))
-    return careful(sample, 0.99) if bounced and accept < 0.99 and not (sample.doubts or sample.walls) else sample
+    # Where a funnel is known to be, a few bounces are sign enough. Elsewhere a hard edge explains them.
+    stuck = float(np.mean(sample.statistics["acceptance_rate"] < 0.05)) / (1 - accept)
+    if sample.bent:
+        bounced = stuck > 1 / 40 or bool(sample.statistics["diverging"].any())
+    else:
+        bounced = stuck > 1 / 6 and not sample.walls
+    return careful(sample, 0.99) if bounced and accept < 0.99 and not sample.doubts else sample
