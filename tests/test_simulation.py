@@ -60,11 +60,13 @@ def line(n, rng):
     return x, stats.norm(0.5 * x)
 
 
-def test_a_pymc_regression_is_compiled_once(monkeypatch):
+@pytest.mark.parametrize("held", [False, True], ids=["constant response", "response in pm.Data"])
+def test_a_pymc_regression_is_compiled_once(monkeypatch, held):
     from infocomp.sampling.target import Target
 
     with pm.Model() as model:
-        pm.Normal("y", pm.Normal("b") * pm.Data("x", np.ones(3)), observed=pm.Data("response", np.zeros(3)))
+        response = pm.Data("response", np.zeros(3)) if held else np.zeros(3)
+        pm.Normal("y", pm.Normal("b") * pm.Data("x", np.ones(3)), observed=response)
     real, calls = Target.compile, []
     monkeypatch.setattr(Target, "compile", lambda *args: calls.append(1) or real(*args))
     n = np.array([10, 60])

@@ -66,7 +66,7 @@ def _frame(x: np.ndarray, score: np.ndarray | None, dense: bool, bend: bool) -> 
     z, log_det, slope = funnel.forward(x, score)
     straight = _linear_frame(z, slope, dense)
     gain = np.mean(straight.log_density(z) + log_det - frame.log_density(x))
-    # By chance alone, each of the funnel's numbers gains about 1/n.
+    # By chance alone, each of the funnel's 4k numbers gains about 1/(2n).
     return (straight, funnel) if gain > FUNNEL_GAIN + 2 * k / n else (frame, None)
 
 
