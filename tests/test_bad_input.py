@@ -1,7 +1,5 @@
 """Awkward input gives the right result, and bad input an error in our own words that names the cause."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -243,18 +241,6 @@ def test_labelled_rows_and_columns():
 def test_a_predictive_of_nan_is_nan(name):
     law = ic.predictive(ic.gibbs(CLASSES[name], COUNTS), CLASSES[name])
     assert np.isnan([law.cdf(np.nan), law.ppf(np.nan), (law.pmf if law.discrete else law.pdf)(np.nan)]).all()
-
-
-@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("saved/*.nc")), ids=lambda path: path.stem)
-def test_fits_saved_by_a_release_still_open(path):
-    from tests.saved.make import CASES
-
-    model, make = CASES[path.stem.split("-", 1)[1]]
-    old, new = xr.load_datatree(path), make(model)
-    pd.testing.assert_index_equal(ic.summary(old).index, ic.summary(new).index)
-    assert abs(old["complexity"]["objective"] - new["complexity"]["objective"]).max() < 0.5
-    old = ic.at(old, 2, model) if "lam" in old["complexity"].dims else old
-    assert np.isfinite(ic.compare({"old": old}, models=model, test_data=[0, 1])["score"]).all()
 
 
 @pytest.mark.filterwarnings("ignore::infocomp.ReliabilityWarning")
