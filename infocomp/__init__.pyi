@@ -14,6 +14,9 @@ from .classes.sequences.predict import SequenceModel as SequenceModel
 from .classes.sequences.trees import ContextTrees as ContextTrees
 from .classes.simplex import Simplex as Simplex
 from .classes.union import Union as Union
+from .core.model import Model as Model
+from .core.model import Posterior as Posterior
+from .core.model import Problem as Problem
 from .diagnostics.compare import bayes_factor as bayes_factor
 from .diagnostics.compare import compare as compare
 from .diagnostics.divergences import compute_divergence as compute_divergence
@@ -29,6 +32,7 @@ from .estimators import gibbs as gibbs
 from .estimators import loss as loss
 from .estimators import mdl as mdl
 from .estimators import variational as variational
+from .format.read import load as load
 from .guarantees import bounds as bounds
 from .guarantees.certificates import certify as certify
 from .guarantees.held_out import held_out_divergence as held_out_divergence
@@ -47,9 +51,6 @@ from .plots.curves import plot_density as plot_density
 from .plots.curves import plot_divergence as plot_divergence
 from .plots.curves import plot_risk as plot_risk
 from .plots.tree import plot_context_tree as plot_context_tree
-from .protocol import Model as Model
-from .protocol import Problem as Problem
-from .result import load as load
 from .selection.select import select_lambda as select_lambda
 
 __version__: str

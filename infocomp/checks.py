@@ -1,6 +1,8 @@
 """Turn what users pass into clean values, or say what is wrong with it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
 from itertools import combinations
 from math import prod
 from numbers import Integral, Real
@@ -26,6 +28,18 @@ class SelectionWarning(UserWarning):
 
 class Unsupported(ValueError):
     """The call has no meaning for this model or fit. The message says why."""
+
+
+@contextmanager
+def borrowed(library: str, what: str) -> Iterator[None]:
+    """Around the use of another library's internals: say so plainly if they have changed."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError) as error:
+        raise RuntimeError(
+            f"infocomp relies on {what}, and {library} {version(library)} differs there ({error}). "
+            f"Upgrade infocomp, or install a version of {library} that it allows."
+        ) from error
 
 
 def real(value: Any, name: str) -> float:
@@ -86,6 +100,20 @@ def choice(value: Any, name: str, options: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r:.60}.")
     return value
+
+
+def choices(values: Any, name: str, options: Sequence[str]) -> list[str]:
+    """One or several of a few words."""
+    return [choice(value, f"Each of {name}", options) for value in several(values, name)]
+
+
+def plain(value: Any) -> np.ndarray | None:
+    """Numbers or text as an array, and anything else as None."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError):
+        return None
+    return array if array.dtype.kind in "biufU" else None
 
 
 def lam(value: Any) -> float:

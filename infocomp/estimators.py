@@ -1,4 +1,4 @@
-"""The public verbs. They know the model protocol and no particular model."""
+"""The public verbs. They know the core, and no particular model."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,27 +6,50 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from infocomp import checks, result
-from infocomp.models import resolve
-from infocomp.protocol import Model, Problem, Run
-from infocomp.result import Estimate
+from infocomp import checks
+from infocomp.core.capabilities import Sampling, offers
+from infocomp.core.doubts import explain, warn
+from infocomp.core.model import Model, Posterior, Problem
+from infocomp.core.origin import Origin
+from infocomp.core.run import SAMPLER_OPTIONS, Run
+from infocomp.core.solve import origin_of, samples, solve
+from infocomp.format import write
+from infocomp.inputs import resolve
 
 
-def prepare(
-    model: Any, data: Any, potentials: Any, data_weights: Any, nan_policy: str, **options: Any
-) -> tuple[Problem, Run]:
+def check_options(model: Model, run: Run) -> None:
+    """Refuse the options that this model would ignore."""
+    if not samples(model):
+        run.refuse(SAMPLER_OPTIONS, f"{model.name} is solved without a sampler")
+
+
+def prepare(model: Any, data: Any, potentials: Any, data_weights: Any, nan_policy: str, run: Run) -> Problem:
     """Check a verb's arguments, the cheap ones first."""
-    run = Run.of(**options)
     checks.same_order(data=data, data_weights=data_weights)
     resolved = resolve(model, potentials)
-    if options.get("draws") is None:
-        run = run.but(draws=resolved.default_draws)
-    return resolved.given(data, data_weights, nan_policy), run
+    check_options(resolved, run)
+    problem = resolved.given(data, data_weights, nan_policy)
+    if run.var_names and offers(problem, Sampling):
+        checks.choices(run.var_names, "var_names", problem.variable_names())
+    return problem
 
 
-def finish(estimator: str, estimate: Estimate, problem: Problem) -> xr.DataTree:
-    """The fit that a problem's estimate makes."""
-    return result.build(estimator, problem.signed(estimate), problem.record)
+def _every_name(posterior: Posterior) -> list[str]:
+    return [*posterior.names(), *(name for part in posterior.parts for name in _every_name(part))]
+
+
+def finish(posterior: Posterior, origin: Origin, run: Run, **more: Any) -> xr.DataTree:
+    """Make the fit, and warn if it cannot be trusted."""
+    if run.var_names:
+        checks.choices(run.var_names, "var_names", list(dict.fromkeys(_every_name(posterior))))
+    warn(explain(posterior.complexity.doubts))
+    return write.fit(posterior, origin, run.var_names, **more)
+
+
+def fitted(problem: Problem, lam: float, estimator: str, run: Run, family: str = "", **more: Any) -> xr.DataTree:
+    """Solve, and `finish`."""
+    posterior = solve(problem, lam, estimator, run.by_default(draws=problem.model.default_draws), family)
+    return finish(posterior, origin_of(problem), run, **more)
 
 
 def gibbs(
@@ -66,7 +89,8 @@ def gibbs(
     nan_policy
         ``"omit"`` drops NaN and infinite observations from `data`; by default they are an error.
     draws, tune, chains, cores, random_seed, progressbar, target_accept, var_names
-        As in ``pm.sample``. The defaults are 4 chains of 1,000 draws after 400 tuning steps.
+        As in ``pm.sample``. The defaults are 4 chains of 1,000 draws after 400 tuning steps. An exact class has no
+        sampler, and refuses `tune`, `target_accept` and `sampler`.
     sampler
         For PyMC models. ``"auto"`` runs NUTS, and moves to SMC if its checks fail. ``"nuts"``, ``"smc"`` and
         ``"pymc"`` (PyMC's step methods) force one route. ``fit.attrs["sampler"]`` names the one taken.
@@ -82,23 +106,9 @@ def gibbs(
         If a number cannot be trusted. The fit's ``complexity`` group holds the same reason.
     """
     lam = checks.lam(lam)
-    problem, run = prepare(
-        model,
-        data,
-        potentials,
-        data_weights,
-        nan_policy,
-        draws=draws,
-        tune=tune,
-        chains=chains,
-        cores=cores,
-        random_seed=random_seed,
-        progressbar=progressbar,
-        target_accept=target_accept,
-        var_names=var_names,
-        sampler=sampler,
-    )
-    return finish("gibbs", problem.gibbs(lam, run), problem)
+    run = Run.of(random_seed, draws, tune, chains, cores, progressbar, target_accept, sampler, var_names)
+    with run.on_cores():
+        return fitted(prepare(model, data, potentials, data_weights, nan_policy, run), lam, "gibbs", run)
 
 
 def mdl(
@@ -109,7 +119,15 @@ def mdl(
     potentials: Mapping[str, str] | None = None,
     data_weights: Any = None,
     nan_policy: str = "raise",
-    **options: Any,
+    draws: int | None = None,
+    tune: int | None = None,
+    chains: int | None = None,
+    cores: int | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    target_accept: float | None = None,
+    var_names: Sequence[str] | None = None,
+    sampler: str = "auto",
 ) -> xr.DataTree:
     """Pick the member with the shortest two-part code: its loss plus λ times its code length.
 
@@ -117,10 +135,7 @@ def mdl(
     coded by a mixture, the best structure is picked and the fit is Gibbs within it. On a PyMC model the
     estimate is MML87 (Wallace and Freeman 1987), labelled as an approximation; `Net` gives a true code.
 
-    Parameters
-    ----------
-    model, data, lam, potentials, data_weights, nan_policy, **options
-        As in `gibbs`.
+    The arguments are those of `gibbs`.
 
     Returns
     -------
@@ -128,8 +143,12 @@ def mdl(
         A fit whose ``kl`` is the code length of the member, and whose ``log_z`` is NaN.
     """
     lam = checks.lam(lam)
-    problem, run = prepare(model, data, potentials, data_weights, nan_policy, **options)
-    return finish("mdl", problem.mdl(lam, run), problem)
+    run = Run.of(random_seed, draws, tune, chains, cores, progressbar, target_accept, sampler, var_names)
+    with run.on_cores():
+        problem = prepare(model, data, potentials, data_weights, nan_policy, run)
+        if offers(problem, Sampling):
+            run.refuse(SAMPLER_OPTIONS, "MML87 climbs to a mode and runs no sampler")
+        return fitted(problem, lam, "mdl", run)
 
 
 def variational(
@@ -140,16 +159,22 @@ def variational(
     family: str = "fullrank",
     potentials: Mapping[str, str] | None = None,
     data_weights: Any = None,
-    **options: Any,
+    draws: int | None = None,
+    tune: int | None = None,
+    chains: int | None = None,
+    cores: int | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    target_accept: float | None = None,
+    var_names: Sequence[str] | None = None,
+    sampler: str = "auto",
 ) -> xr.DataTree:
     """Minimise loss + λ·KL over Gaussians on the unconstrained scale of a PyMC model.
 
     Parameters
     ----------
     family
-        ``"fullrank"`` or ``"meanfield"``.
-    model, data, lam, potentials, data_weights, **options
-        As in `gibbs`.
+        ``"fullrank"`` or ``"meanfield"``. The other arguments are those of `gibbs`.
 
     Returns
     -------
@@ -159,8 +184,9 @@ def variational(
     """
     lam = checks.lam(lam)
     checks.choice(family, "family", ["fullrank", "meanfield"])
-    problem, run = prepare(model, data, potentials, data_weights, "raise", **options)
-    return finish("variational", problem.variational(lam, run, family), problem)
+    run = Run.of(random_seed, draws, tune, chains, cores, progressbar, target_accept, sampler, var_names)
+    with run.on_cores():
+        return fitted(prepare(model, data, potentials, data_weights, "raise", run), lam, "variational", run, family)
 
 
 def compile(model: Any = None, *, potentials: Mapping[str, str] | None = None, quiet: bool = False) -> Model:
@@ -176,11 +202,11 @@ def compile(model: Any = None, *, potentials: Mapping[str, str] | None = None, q
         Do not print which terms are prior and which are tempered.
     """
     compiled: Any = resolve(model, potentials)
-    if not compiled.sampled:
+    if not samples(compiled) or compiled.parts:
         raise checks.Unsupported(f"{compiled.name} is solved exactly and needs no compilation. Pass it as it is.")
     compiled.build.target  # noqa: B018
     if not quiet:
-        print(compiled.terms)
+        print(compiled.build.terms)
     return compiled
 
 
@@ -200,6 +226,6 @@ def loss(name: str, pointwise: Any, *, observed: Any = None, dims: Any = None) -
     dims
         As in ``pm.Potential``.
     """
-    from infocomp.sampling.terms import add_loss
+    from infocomp.frontend.terms import add_loss
 
     return add_loss(name, pointwise, None if observed is None else np.array(checks.finite(observed, "observed")), dims)

@@ -169,7 +169,7 @@ def test_weights_survive_zarr_and_data_passed_again(tmp_path):
 def test_foreign_future_and_mismatched_fits(tmp_path):
     fit = ic.gibbs(FAMILY, X)
     future = fit.copy()
-    future.attrs["format_version"] = 2
+    future.attrs["format_version"] += 1
     xr.DataTree.from_dict({"posterior": fit["posterior"].to_dataset()}).to_netcdf(tmp_path / "foreign.nc")
     fit.to_netcdf(tmp_path / "fit.nc")
     for bad, cause in (

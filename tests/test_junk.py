@@ -203,7 +203,7 @@ CALLS = [
 
 
 def test_every_public_function_is_listed():
-    others = {"bounds", "Model", "Problem", "SequenceModel", "Discretisation", "Unsupported"}
+    others = {"bounds", "Model", "Problem", "Posterior", "SequenceModel", "Discretisation", "Unsupported"}
     public = {name for name in [*ic.__all__, *ic.bounds.__all__] if not name.endswith("Warning")} - others
     assert public <= {function.__name__ for function, _ in CALLS}
 

@@ -14,10 +14,10 @@ from scipy import stats
 from scipy.special import gammaln, logsumexp
 
 import infocomp as ic
-from infocomp.laws.families import as_law
+from infocomp.frontend import families, terms
+from infocomp.inputs import as_law
 from infocomp.laws.formulas import LOG_DENSITIES
 from infocomp.numerics import pareto
-from infocomp.sampling import laws, terms
 
 SEEDS = st.integers(0, 2**32)
 QUICK = settings(deadline=None, derandomize=True, max_examples=25)
@@ -27,7 +27,7 @@ def test_every_op_that_is_known_by_name_exists():
     def below(base):
         return {base.__name__}.union(*map(below, base.__subclasses__()))
 
-    assert {*laws._FAMILIES, *terms.UNNORMALISED, *terms.IMPROPER, "MvNormalRV"} <= below(Op)
+    assert {*families._FAMILIES, *terms.UNNORMALISED, *terms.IMPROPER, "MvNormalRV"} <= below(Op)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_every_op_that_is_known_by_name_exists():
     ids=lambda rv: type(rv.owner.op).__name__,
 )  # fmt: skip
 def test_each_pymc_family_is_read_with_the_right_parameters(rv):
-    law = laws.known_law(rv, lambda parameters: [p.eval(mode="FAST_COMPILE") for p in parameters])
+    law = families.known_law(rv, lambda parameters: [p.eval(mode="FAST_COMPILE") for p in parameters])
     x = np.arange(5) if law.discrete else np.array([-1, 0.1, 0.6, 3.0])
     np.testing.assert_allclose(law.log_density(x), pm.logp(rv, x).eval(mode="FAST_COMPILE"), rtol=1e-6)
 
@@ -87,7 +87,7 @@ def test_private_names_of_other_libraries_stay_where_the_manual_says():
         and not name.startswith("__")
         and name not in ours
     }
-    assert {path for path, _ in used} == {"sampling/frontends.py", "sampling/native.py"}, used
+    assert {path for path, _ in used} == {"frontend/bambi.py", "samplers/callback.py"}, used
 
 
 @QUICK

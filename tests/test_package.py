@@ -1,6 +1,8 @@
 """The package as a whole: imports, the manual's examples, and installing it."""
 
 import ast
+import graphlib
+import inspect
 import os
 import re
 import shutil
@@ -14,35 +16,65 @@ import pytest
 import infocomp as ic
 
 ROOT = Path(__file__).parents[1]
+# Each part may import only those before it.
 LAYERS = [
-    {"checks", "numerics", "quantities", "result"},
-    {"laws", "protocol", "rungs", "parallel"},
-    {"classes", "sampling", "models"},
-    {"estimators", "paths"},
-    {"diagnostics", "selection", "guarantees"},
-    {"plots"},
+    *("checks", "numerics", "laws", "core", "format", "samplers", "frontend", "inputs", "classes", "binding"),
+    *("estimators", "paths", "diagnostics", "selection", "guarantees", "plots"),
 ]
-# A PyMC distribution may be passed wherever a SciPy one may, and only `sampling` can read it.
-UPWARD = {("laws/families.py", "sampling")}
 
 
 def imports(path):
+    """Those inside functions, and those only for type checkers, too."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_imports_point_one_way():
-    level = {name: i for i, layer in enumerate(LAYERS) for name in layer}
+def modules():
+    """Each module's name, with all that it imports."""
+    files = (ROOT / "infocomp").rglob("*.py")
+    return {".".join(path.relative_to(ROOT).with_suffix("").parts): set(imports(path)) for path in files}
+
+
+def test_imports_point_one_way_and_form_no_circle():
+    found, graph = modules(), {}
+    for module, names in found.items():
+        part = module.split(".")[1]
+        for library, *inside in (name.split(".") for name in names):
+            assert part == "frontend" or library not in ("pymc", "pytensor", "bambi", "formulae"), module
+            assert library != "nutpie" or module == "infocomp.samplers.callback"
+            assert library != "infocomp" or LAYERS.index(inside[0]) <= LAYERS.index(part), (module, inside)
+        graph[module] = {name if name in found else name.rpartition(".")[0] for name in names} & found.keys()
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(found)
+
+
+def test_only_format_knows_the_groups_of_a_fit():
+    groups = set(re.findall(r"`(\w+)`", re.sub(r"(?m)^\|(.*?)\|.*$", r"\1", groups_table())))
+    assert {"posterior", "complexity", "model"} <= groups
     for path in (ROOT / "infocomp").rglob("*.py"):
-        relative = path.relative_to(ROOT / "infocomp")
-        part = relative.parts[0].removesuffix(".py")
-        for library, *inside in imports(path):
-            assert part == "sampling" or library not in ("pymc", "pytensor", "nutpie", "bambi"), relative
-            if library == "infocomp":
-                assert level[inside[0]] <= level[part] or (relative.as_posix(), inside[0]) in UPWARD, (relative, inside)
+        for node in ast.walk(ast.parse(path.read_text())) if path.parent.name != "format" else ():
+            if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+                # Settings and tables have keys of their own.
+                assert node.slice.value not in groups - {"members", "mean", "weights"}, (path, node.lineno)
+            assert getattr(node, "attr", "") not in ("children", "to_dataset"), (path, node.lineno)
+
+
+def groups_table():
+    text = (ROOT / "docs" / "format.md").read_text().split("## Groups")[1].split("##")[0]
+    return "\n".join(line for line in text.splitlines() if line.startswith("|"))
+
+
+def test_every_option_is_in_its_functions_signature():
+    functions = [getattr(owner, name) for owner in (ic, ic.bounds) for name in owner.__all__]
+    open_ended = {
+        function.__name__
+        for function in filter(inspect.isfunction, functions)
+        if any(p.kind == p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+    }
+    # Its keywords are the names of a family's parameters.
+    assert open_ended == {"upper_discretisation"}
 
 
 def test_heavy_libraries_load_only_when_needed():

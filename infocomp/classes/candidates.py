@@ -5,27 +5,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from infocomp import checks, result
+from infocomp import checks
 from infocomp.checks import Unsupported
 from infocomp.classes import priors
 from infocomp.classes.finite import FiniteModel, FiniteProblem
+from infocomp.core.arrays import saveable
+from infocomp.core.model import Model, Problem
+from infocomp.core.origin import DATA_LIMIT, Data, DataRecord, Origin, Settings, require_same
+from infocomp.inputs import as_law
 from infocomp.laws.base import Law
-from infocomp.laws.families import as_law, stack
-from infocomp.protocol import record
-
-
-def observations(
-    law: Law, data: Any, data_weights: Any, nan_policy: str
-) -> tuple[np.ndarray, np.ndarray | None, result.DataRecord]:
-    """Data checked against the space on which the members live."""
-    x, weights = checks.sample(data, data_weights, nan_policy)
-    if x.shape[1:] != law.event_shape:
-        raise ValueError(
-            f"Each observation must have the members' shape, {law.event_shape}, but data has shape {x.shape}."
-        )
-    return x, weights, record(x, weights, "mass" if law.discrete else "density")
+from infocomp.laws.families import stack
+from infocomp.numerics.fingerprint import fingerprint
 
 
 class Candidates(FiniteModel):
@@ -62,7 +53,7 @@ class Candidates(FiniteModel):
 
     def _list(self, size: int, labels: Any, prior: Any, code_lengths: Any) -> None:
         self.log_prior = priors.log_prior(prior, code_lengths, range(size) if labels is None else labels)
-        self.labels = np.arange(size) if labels is None else result.saveable(labels)
+        self.labels = np.arange(size) if labels is None else saveable(labels)
         self.values = {}
 
     @staticmethod
@@ -74,15 +65,11 @@ class Candidates(FiniteModel):
         """
         return _Tabulated(matrix, prior, code_lengths)
 
-    def laws(self, count: int) -> Law:
-        if count != self.law.shape[0]:
-            raise ValueError(
-                f"The fit is not of this model: it has {count} members, and the model {self.law.shape[0]}."
-            )
-        return self.law
-
-    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> FiniteProblem:
-        return FiniteProblem(self, *observations(self.law, data, data_weights, nan_policy))
+    @classmethod
+    def rebuilt(cls, origin: Origin) -> Model:
+        if "matrix" not in (stored := origin.settings):
+            return super().rebuilt(origin)
+        return _Tabulated(pd.DataFrame(stored["matrix"], stored["labels"]), None, -stored["prior"])
 
 
 class _Tabulated(Candidates):
@@ -102,25 +89,35 @@ class _Tabulated(Candidates):
     def laws(self, count: int) -> Law:
         raise Unsupported("A class made from a log-likelihood matrix has no densities, so no predictive or divergence.")
 
-    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> FiniteProblem:
+    @property
+    def plain(self) -> bool:
+        return self.matrix.size <= DATA_LIMIT
+
+    def _identity(self) -> Settings:
+        return {"log-likelihoods": fingerprint(self.matrix)} | ({"matrix": self.matrix} if self.plain else {})
+
+    def _require_members(self, stored: Settings, log_prior: np.ndarray) -> None:
+        require_same(stored, self.settings(), "labels", "matrix")
+
+    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> Problem:
         if data is not None:
             raise TypeError("A class made from a log-likelihood matrix holds its own data, so data must be None.")
         weights = None if data_weights is None else checks.weights(data_weights, self.matrix.shape[1:])
-        return _TabulatedProblem(self, self.matrix.T, weights, record(self.matrix.T, weights, "unknown"))
+        return _TabulatedProblem(self, self.matrix.T, weights, DataRecord.of(self.matrix.T, weights, "unknown"))
 
-    def recall(self, fit: xr.DataTree) -> FiniteProblem:
-        return self.given(None, result.weights_of(fit))
+    def recall(self, origin: Origin, data: Any = None) -> Problem:
+        return self.given(None, origin.weights())
 
 
 class _TabulatedProblem(FiniteProblem):
-    def matrix(self, members: Any, rows: Any) -> np.ndarray:
+    def matrix(self, members: Any, rows: Any, count: int = 0) -> np.ndarray:
         return self.x[:, members][rows]
 
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(self.record.n), self.point_weights
 
-    def weighted(self, weights: np.ndarray) -> FiniteProblem:
-        return self.model.given(None, weights)  # type: ignore[return-value]
+    def weighted(self, weights: np.ndarray) -> Problem:
+        return self.model.given(None, weights)
 
-    def data_groups(self) -> dict[str, xr.Dataset]:
-        return {} if self.weights is None else {"data_weights": result.labelled({"x": self.weights})}
+    def data(self) -> Data:
+        return Data(weights={} if self.weights is None else {"x": self.weights})

@@ -9,6 +9,7 @@ import numpy as np
 
 from infocomp import checks
 from infocomp.numerics.fingerprint import checksum
+from infocomp.numerics.threads import LIMIT
 
 
 def is_chunked(data: Any) -> bool:
@@ -30,7 +31,8 @@ def over_chunks(data: Any, work: Callable[..., Any], overlap: int = 0) -> Iterat
     bounds = np.cumsum([0, *data.chunks[0]]).tolist()
     spans = [(a, b) for a, b in itertools.pairwise(bounds) if b > a]
     for i in range(0, len(spans), 16):
-        yield from dask.compute(*(dask.delayed(work)(data[max(a - overlap, 0) : b], a) for a, b in spans[i : i + 16]))
+        tasks = [dask.delayed(work)(data[max(a - overlap, 0) : b], a) for a, b in spans[i : i + 16]]
+        yield from dask.compute(*tasks, **({"num_workers": LIMIT.get()} if LIMIT.get() else {}))
 
 
 def survey(values: np.ndarray, position: int) -> tuple[int, int, int]:

@@ -8,16 +8,21 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
-from infocomp import checks, result
+from infocomp import checks
 from infocomp.classes import priors
-from infocomp.classes.candidates import observations
-from infocomp.classes.finite import FiniteModel, FiniteProblem
+from infocomp.classes.finite import PROBE_POINTS, FiniteModel, FiniteProblem, probed
+from infocomp.core.covers import Discretisation
+from infocomp.core.doubts import Doubt, Kind
+from infocomp.core.model import Model, Problem
+from infocomp.core.origin import Origin, Settings
+from infocomp.core.quantities import BOUND, Complexity, Quantity
+from infocomp.inputs import as_law
 from infocomp.laws.base import Law
-from infocomp.laws.families import as_law, stack
+from infocomp.laws.families import stack
 from infocomp.numerics.logspace import log
-from infocomp.quantities import BOUND, Complexity, Quantity
-from infocomp.result import Groups
 
+# The first cut-off, and the factor by which it grows.
+FIRST_MEMBERS, GROWTH = 16, 4
 # A cut-off fit is reliable if its ln Z is certified to within this many nats.
 ACCEPTABLE = 0.01
 
@@ -43,6 +48,8 @@ class Countable(FiniteModel):
     max_members
         Where to stop even if the tolerance is not met.
     """
+
+    plain = False
 
     def __init__(
         self,
@@ -83,16 +90,29 @@ class Countable(FiniteModel):
 
     def laws(self, count: int) -> Law:
         if count not in self._stacks:
-            self._made += [as_law(self.member(j), f"member({j})") for j in range(len(self._made) + 1, count + 1)]
-            self._stacks[count] = stack(self._made[:count])
+            # Threads may meet here, so the list is replaced and never extended.
+            made = list(self._made)
+            made += [as_law(self.member(j), f"member({j})") for j in range(len(made) + 1, count + 1)]
+            self._made, self._stacks[count] = made, stack(made[:count])
         return self._stacks[count]
 
-    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "CountableProblem":
+    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> Problem:
         if not self.laws(1).discrete and self.max_density is None:
             raise ValueError(
                 "An infinite class of densities can be cut off only if they are bounded. Give max_density=."
             )
-        return CountableProblem(self, *observations(self.laws(1), data, data_weights, nan_policy))
+        return self._problem(CountableProblem, data, data_weights, nan_policy)
+
+    def covers(self, n: int) -> list[Discretisation]:
+        return []
+
+    def settings(self) -> Settings:
+        """Of the members that have been needed."""
+        return {"probe": self._probe(probed(len(self._made)), PROBE_POINTS), "prior": self.log_prior[: len(self._made)]}
+
+    def bound(self, origin: Origin) -> Model:
+        self._require_members(origin.settings, self.log_prior[: len(origin.settings.get("prior", ()))])
+        return self
 
 
 class CountableProblem(FiniteProblem):
@@ -100,7 +120,7 @@ class CountableProblem(FiniteProblem):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.size = min(16, self.model.max_members)
+        self.size = min(FIRST_MEMBERS, self.model.max_members)
         counts = self.distinct()[1]
         # No member can give the data a higher log-likelihood than this.
         self.ceiling = (
@@ -109,14 +129,13 @@ class CountableProblem(FiniteProblem):
             else counts.sum() * np.log(self.model.max_density or 1)
         )
 
-    def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
-        """A fit may have gone further down the list than this problem has."""
-        members, inverse = np.unique(result.stacked(fit, "posterior", "member"), return_inverse=True)
-        return self.model.laws(members[-1] + 1)[members].log_density(self.x[rows, None]).T[inverse]
+    def max_log_lik(self) -> float:
+        return self.ceiling
 
     def weigh(self, lam: float, estimator: str) -> tuple[np.ndarray, Complexity]:
         model = self.model
         while True:
+            model.laws(self.size)  # made here, and not once in each thread
             if self.totals.max() > self.ceiling + 1e-9 * (1 + abs(self.ceiling)):
                 raise ValueError("A member's density exceeds max_density, or its masses sum past 1.")
             last = self.size == model.max_members
@@ -127,16 +146,10 @@ class CountableProblem(FiniteProblem):
                 gap = float(np.logaddexp(0, margin) if estimator == "gibbs" else max(margin, 0.0))
                 if gap <= model.tolerance or last:
                     break
-            self.size = min(4 * self.size, model.max_members)
+            self.size = min(GROWTH * self.size, model.max_members)
             del self.totals
-        doubt = (
-            f"Members beyond the first {self.size:,} could lower the objective by up to {lam * gap:.3g} nats. "
-            "Raise max_members."
-        )
+        message = f"Members beyond the first {self.size:,} could lower the objective by up to {lam * gap:.3g} nats."
+        doubts = (Doubt(Kind.CUT_OFF, f"{message} Raise max_members."),) if gap > ACCEPTABLE else ()
         log_z = Quantity(found.log_z.value, 0.0, BOUND, gap) if estimator == "gibbs" else found.log_z
-        return log_weights, replace(
-            found,
-            objective=replace(found.objective, error_bound=lam * gap),
-            log_z=log_z,
-            reasons=(doubt,) * (gap > ACCEPTABLE),
-        )
+        objective = replace(found.objective, error_bound=lam * gap)
+        return log_weights, replace(found, objective=objective, log_z=log_z, doubts=doubts)

@@ -1,67 +1,146 @@
 """Any class whose members can be listed: everything follows from the member × observation log-likelihoods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import xarray as xr
 
-from infocomp import result
-from infocomp.classes import two_stage
+from infocomp import checks
+from infocomp.classes.exact import KEPT_SCORES, ExactProblem
+from infocomp.core import two_stage
+from infocomp.core.arrays import LeftOut, Listing
+from infocomp.core.covers import Discretisation
+from infocomp.core.model import POINTWISE_LIMIT, Model, Posterior, Problem
+from infocomp.core.origin import DataRecord, Origin, Settings, other_model, require_same, same
+from infocomp.core.paths import Path
+from infocomp.core.quantities import EXACT, Complexity
+from infocomp.core.run import Run
+from infocomp.laws.base import Law
+from infocomp.laws.families import described, from_description
+from infocomp.laws.mixture import Mixture
 from infocomp.numerics.indices import blocks
-from infocomp.numerics.logspace import choose, logsumexp, normalised, times
+from infocomp.numerics.logspace import logsumexp, times
 from infocomp.numerics.threads import threaded
-from infocomp.protocol import ExactProblem, Model, Run
-from infocomp.quantities import EXACT, Complexity
-from infocomp.result import DataRecord, Estimate, Groups
-
-if TYPE_CHECKING:
-    from infocomp.laws.base import Law
 
 # The most members × observations that one fit evaluates: a few minutes.
 MAX_EVALUATIONS = 10**10
+# Members that are not plain data are known again by the log densities of up to this many of them at these points.
+PROBED, PROBE_POINTS = 256, np.array([-30, -2, 0, 0.5, 1, 3, 7, 100.0])
+
+
+def probed(count: int) -> np.ndarray:
+    return np.unique(np.linspace(0, count - 1, PROBED).astype(int))
+
+
+class ListPosterior(Posterior["FiniteModel", "FiniteProblem"]):
+    listing: Listing
+    requires = ("listing",)
+
+    @property
+    def _laws(self) -> Law:
+        return self.model.laws(self.listing.labels.size)
+
+    def members(self) -> Law:
+        return self._laws[self.draws["member"]]
+
+    def member_batches(self) -> list[tuple[Law, np.ndarray, np.ndarray]]:
+        drawn, places = np.unique(self.draws["member"], return_inverse=True)
+        return [(self._laws[drawn], places, np.arange(places.size))]
+
+    def predictive(self) -> Law:
+        log_weights = self.listing.log_weights
+        single = np.isfinite(log_weights).sum() == 1
+        return self._laws[int(log_weights.argmax())] if single else Mixture(self._laws, log_weights)
+
+    def pointwise(self, rows: Any = slice(None)) -> np.ndarray:
+        members, inverse = np.unique(self.draws["member"], return_inverse=True)
+        return self.problem.matrix(members, rows, self.listing.labels.size).T[inverse]
+
+    def log_prior(self) -> np.ndarray:
+        return self.listing.log_prior[self.draws["member"]]
+
+    def kept_scores(self) -> LeftOut | None:
+        n = self.problem.record.n
+        cheap = n <= KEPT_SCORES and self.problem.size * n <= POINTWISE_LIMIT // 4
+        return self.problem.leave_one_out(self.complexity.lam, self.estimator) if cheap else None
 
 
 class FiniteModel(Model):
     """Members in a list, with a prior and labels. `values` holds any parameters that describe them."""
 
-    reads = ("weights",)
+    posterior_type = ListPosterior
+    law: Law
     log_prior: np.ndarray
     labels: np.ndarray
     values: dict[str, np.ndarray]
 
-    def laws(self, count: int) -> "Law":
-        """The first `count` members as a batch."""
-        raise NotImplementedError
+    def laws(self, count: int) -> Law:
+        return self.law
 
-    def probe(self, count: int) -> np.ndarray:
-        """A few log densities of a few members, by which a fit knows its class again."""
-        if self.holds_data:
-            return np.zeros(2)
-        laws = self.laws(count)[np.unique(np.linspace(0, count - 1, 4).astype(int))]
-        return np.concatenate([laws.log_density(np.full((1, *laws.event_shape), x)) for x in (0.0, 0.5, 1.0, 7.0)])
+    def log_tail(self, count: int) -> float:
+        return -np.inf
 
-    def _laws_of(self, fit: Groups) -> "Law":
-        count = fit["weights"].sizes["member"]
-        laws, stored = self.laws(count), fit["weights"].attrs["probe"]
-        if np.size(stored) != (probe := self.probe(count)).size or not np.allclose(stored, probe, equal_nan=True):
-            raise ValueError("The fit is not of this model: their members differ.")
-        return laws
+    def covers(self, n: int) -> list[Discretisation]:
+        return [Discretisation(self.log_prior)]
 
-    def members(self, fit: Groups) -> "Law":
-        return self._laws_of(fit)[result.stacked(fit, "posterior", "member")]
+    def _problem[P: Problem](self, kind: type[P], data: Any, data_weights: Any, nan_policy: str) -> P:
+        law = self.laws(1)
+        x, weights = checks.sample(data, data_weights, nan_policy)
+        if x.shape[1:] != law.event_shape:
+            raise ValueError(
+                f"Each observation must have the members' shape, {law.event_shape}, but data has shape {x.shape}."
+            )
+        return kind(self, x, weights, DataRecord.of(x, weights, "mass" if law.discrete else "density"))
 
-    def member_batches(self, fit: Groups, **which: Any) -> list[tuple["Law", np.ndarray, np.ndarray]]:
-        drawn, places = np.unique(result.stacked(fit, "posterior", "member"), return_inverse=True)
-        return [(self._laws_of(fit)[drawn], places, np.arange(places.size))]
+    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> Problem:
+        return self._problem(FiniteProblem, data, data_weights, nan_policy)
 
-    def predictive(self, fit: Groups, **which: Any) -> Any:
-        from infocomp.laws.mixture import Mixture
+    @cached_property
+    def _members(self) -> Any:
+        return described(self.law)
 
-        log_weights = fit["weights"]["log_weight"].values
-        laws = self._laws_of(fit)
-        return laws[int(log_weights.argmax())] if np.isfinite(log_weights).sum() == 1 else Mixture(laws, log_weights)
+    @property
+    def plain(self) -> bool:
+        return self._members is not None
+
+    def _probe(self, members: np.ndarray, points: np.ndarray) -> Settings:
+        laws = self.laws(members[-1] + 1)[members]
+        values = np.concatenate([laws.log_density(np.full((1, *laws.event_shape), x)) for x in points])
+        return {"members": members, "points": points, "values": values}
+
+    def _identity(self) -> Settings:
+        """Whatever tells these members from others."""
+        if self.plain:
+            return {"members": self._members}
+        return {"probe": self._probe(probed(self.labels.size), PROBE_POINTS)}
+
+    def settings(self) -> Settings:
+        common = {"labels": self.labels, "grid": self.values, "prior": self.log_prior, "holds_data": self.holds_data}
+        return {**common, **self._identity()}
+
+    def bound(self, origin: Origin) -> Model:
+        stored = origin.settings
+        if stored.get("holds_data", self.holds_data) != self.holds_data:
+            raise other_model("one of them holds its own data, and the other does not.")
+        if "prior" in stored and len(stored["prior"]) != self.labels.size:
+            raise other_model(f"it has {len(stored['prior'])} members, and the model {self.labels.size}.")
+        self._require_members(stored, self.log_prior)
+        return self
+
+    def _require_members(self, stored: Settings, log_prior: np.ndarray) -> None:
+        own = {"grid": self.values, "members": self._members if "members" in stored else None, "prior": log_prior}
+        require_same({name: stored[name] for name in own if name in stored}, own)
+        if (probe := stored.get("probe")) and not same(probe, self._probe(probe["members"], probe["points"])):
+            raise other_model("they differ in members.")
+
+    @classmethod
+    def rebuilt(cls, origin: Origin) -> Model:
+        model, stored = cls.__new__(cls), origin.settings
+        model.law, model.log_prior = from_description(stored["members"]), stored["prior"]
+        model.labels, model.values = stored["labels"], stored["grid"]
+        return model
 
 
 class FiniteProblem(ExactProblem):
@@ -69,13 +148,14 @@ class FiniteProblem(ExactProblem):
 
     model: FiniteModel
 
-    def __init__(self, model: FiniteModel, x: np.ndarray, weights: np.ndarray | None, record: DataRecord) -> None:
-        self.model, self.x, self.weights, self.record = model, x, weights, record
-        self.size = len(model.log_prior)
+    @cached_property
+    def size(self) -> int:
+        """The number of members."""
+        return len(self.model.log_prior)
 
-    def matrix(self, members: Any, rows: Any) -> np.ndarray:
-        """Log-likelihoods: observations × members."""
-        return self.model.laws(self.size)[members].log_density(self.x[rows, None])
+    def matrix(self, members: Any, rows: Any, count: int = 0) -> np.ndarray:
+        """Log-likelihoods: observations × members, which are among the first `count` or else `size`."""
+        return self.model.laws(count or self.size)[members].log_density(self.x[rows, None])
 
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
         """One row for each distinct observation, and its total weight."""
@@ -111,42 +191,23 @@ class FiniteProblem(ExactProblem):
         """The log weights and the totals."""
         return two_stage.RULES[estimator](lam, self.model.log_prior[: self.size], self.totals)
 
-    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
-        run = run if estimator == "gibbs" else run.but(draws=1, chains=1)
+    def max_log_lik(self) -> float:
+        return self.totals.max()
+
+    def _listing(self, log_weights: np.ndarray) -> Listing:
+        model = self.model
+        return Listing(model.labels[: self.size], model.log_prior[: self.size], log_weights, model.values)
+
+    def solved(self, lam: float, estimator: str, run: Run) -> Posterior:
         log_weights, complexity = self.weigh(lam, estimator)
-        log_prior, chains = self.model.log_prior[: self.size], run.chains
-        drawn = choose(log_weights, run.size, run.rng)
-        groups = {
-            "posterior": result.draws_group(
-                {"member": drawn, **{k: v[drawn] for k, v in self.model.values.items()}}, chains
-            ),
-            "information": result.information(self.totals[drawn], log_weights[drawn] - log_prior[drawn], chains),
-            "weights": result.weights_group(log_weights, log_prior, self.model.labels[: self.size]),
-        }
-        groups["weights"].attrs["probe"] = self.model.probe(self.size)
-        for name, values in self.model.values.items():
-            groups["weights"].coords[name] = ("member", values)
-        return Estimate(complexity, "enumeration", groups)
+        run = run if estimator == "gibbs" else run.single()
+        return self.model.posterior_type.listed(self, complexity, self._listing(log_weights), self.totals, run)
 
-    def stored_scores(self, lam: float, estimator: str) -> dict[str, xr.Dataset]:
-        small = self.size * self.record.n <= result.POINTWISE_LIMIT // 4
-        return super().stored_scores(lam, estimator) if small else {}
-
-    def complexity(self, lam: float, run: Run) -> Complexity:
-        return self.weigh(lam, "gibbs")[1]
-
-    def path(self, lams: np.ndarray, run: Run) -> tuple[list[Complexity], dict[str, xr.Dataset], str]:
-        rows, groups, method = super().path(lams, run)
-        if all(row.log_z.kind == EXACT for row in rows):
-            columns = {"log_prior": self.model.log_prior, "log_likelihood": self.totals}
-            coords = {"member": self.model.labels, **{name: ("member", v) for name, v in self.model.values.items()}}
-            groups["members"] = xr.Dataset({name: ("member", values) for name, values in columns.items()}, coords)
-            groups["members"].attrs["probe"] = self.model.probe(self.size)
-        return rows, groups, method
-
-    def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
-        members, inverse = np.unique(result.stacked(fit, "posterior", "member"), return_inverse=True)
-        return self.matrix(members, rows).T[inverse]
+    def path(self, lams: np.ndarray, run: Run) -> Path:
+        found = Path.along(lams, lambda lam: self.weigh(lam, "gibbs")[1], run)
+        if all(row.log_z.kind == EXACT for row in found.rows):
+            return replace(found, listing=self._listing(self.model.log_prior), totals=self.totals)
+        return found
 
     def _chunks(self, order: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The matrix, a few observations at a time, plain and weighted."""
@@ -154,7 +215,7 @@ class FiniteProblem(ExactProblem):
             values = self.matrix(slice(self.size), order[part])
             yield values, times(self.point_weights[order[part], None], values)
 
-    def leave_one_out(self, lam: float, estimator: str) -> tuple[np.ndarray, np.ndarray]:
+    def leave_one_out(self, lam: float, estimator: str) -> LeftOut:
         # A member that only the left-out point rules out comes back, so zeros are counted apart from the rest.
         log_weights, scores = self.weigh(lam, estimator)[0], []
         order, log_prior = np.arange(self.record.n), self.model.log_prior[: self.size]
@@ -164,50 +225,21 @@ class FiniteProblem(ExactProblem):
             zeros += np.isneginf(weighted).sum(axis=0)
         for values, weighted in self._chunks(order):
             ruled_out = np.isneginf(weighted)
-            joint = np.where(
-                zeros > ruled_out, -np.inf, log_prior + (finite - np.where(ruled_out, 0.0, weighted)) / lam
-            )
-            without = (
-                logsumexp(normalised(joint, axis=1) + values, axis=1)
-                if estimator == "gibbs"
-                else values[np.arange(len(values)), joint.argmax(axis=1)]
-            )
-            scores.append([without, logsumexp(log_weights + values, axis=1)])
-        return tuple(np.concatenate(scores, axis=1))
+            rest = finite - np.where(ruled_out, 0.0, weighted)
+            joint = np.where(zeros > ruled_out, -np.inf, log_prior + rest / lam)
+            elpd, log_z = two_stage.predict(joint, values, estimator)
+            scores.append([elpd, logsumexp(log_weights + values, axis=1), log_z])
+        return LeftOut(*np.concatenate(scores, axis=1))
 
-    def sequential(self, lam: float, loss: str, order: np.ndarray) -> np.ndarray:
+    def sequential(self, lam: float, loss: str, order: np.ndarray) -> Sequence[np.ndarray]:
         """With no mean parameter in a bare list, I-log plugs in the posterior's mode."""
         self.weigh(lam, "gibbs")
         seen, terms = self.model.log_prior[: self.size], []
         for values, weighted in self._chunks(order):
             running = seen + np.cumsum(weighted, axis=0) / lam
-            before, seen = normalised(np.r_[seen[None], running[:-1]], axis=1), running[-1]
-            if loss == "r-log":
-                terms.append(-times(np.exp(before), values).sum(axis=1))
-            elif loss == "i-log":
-                terms.append(-values[np.arange(len(values)), before.argmax(axis=1)])
-            else:
-                terms.append(-logsumexp(before + values, axis=1))
-        return np.concatenate(terms)
-
-    def log_prior(self, fit: Groups) -> np.ndarray:
-        return self.model.log_prior[result.stacked(fit, "posterior", "member")]
-
-
-class ListedProblem(FiniteProblem):
-    """A finite class as its path remembers it: each member's prior and total log-likelihood, and no densities."""
-
-    def __init__(self, path: xr.DataTree) -> None:
-        listed, model = path["members"], type(path.attrs["model"], (FiniteModel,), {})()
-        model.log_prior, model.labels = listed["log_prior"].values, listed["member"].values
-        model.values = {str(name): v.values for name, v in listed.coords.items() if name != "member"}
-        model.probe = lambda count: listed.attrs["probe"]
-        super().__init__(model, np.empty(0), None, result.record_of(path))
-        self.totals = listed["log_likelihood"].values
-        self._data = {name: path[name].to_dataset() for name in result.DATA_GROUPS if name in path.children}
-
-    def data_groups(self) -> dict[str, xr.Dataset]:
-        return self._data
-
-    def stored(self, lam: float, estimator: str, groups: Groups) -> dict[str, xr.Dataset]:
-        return {}
+            score, log_z = two_stage.predict(
+                np.r_[seen[None], running[:-1]], values, "mdl" if loss == "i-log" else loss
+            )
+            seen = running[-1]
+            terms.append([-score, log_z])
+        return list(np.concatenate(terms, axis=1))

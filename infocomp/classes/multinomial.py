@@ -2,21 +2,27 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-import xarray as xr
 from scipy.special import digamma, gammaln, xlogy
 
 from infocomp import checks
 from infocomp.checks import Unsupported
+from infocomp.core.covers import Discretisation
+from infocomp.core.model import Posterior
+from infocomp.core.quantities import APPROXIMATION
+from infocomp.core.run import Run
 from infocomp.numerics import lattice
 from infocomp.numerics.indices import blocks, ranges
 from infocomp.numerics.logspace import log, log_dirichlet, log_gamma, times
-from infocomp.protocol import Run
-from infocomp.quantities import APPROXIMATION, Complexity
-from infocomp.result import Estimate
 
 MAX_LATTICE_ROWS = 20_000
+METHODS = {
+    "quantised": "quantised parameters",
+    "dirichlet": "Dirichlet mixture",
+    "ml": "penalised maximum likelihood, with no guarantee",
+}
 
 
 @dataclass(frozen=True)
@@ -169,9 +175,10 @@ class Coder:
     """A user's choice of how probability vectors are coded."""
 
     def __init__(self, parameters: str, m: int | None, concentration: float) -> None:
-        self.parameters = checks.choice(parameters, "parameters", ["quantised", "dirichlet", "ml"])
+        self.parameters = checks.choice(parameters, "parameters", list(METHODS))
         self.m = None if m is None else checks.count(m, "m", most=10**15)
         self.concentration = checks.positive(concentration, "concentration")
+        self.arguments = dict(vars(self))
 
     def fit(self, counts: Counts, lam: float, estimator: str, n: int) -> Rows:
         """`n` is the sample size, which is also m unless that was given."""
@@ -187,20 +194,28 @@ class Coder:
 
     def run(self, estimator: str, run: Run) -> Run:
         """A single member gives a single draw."""
-        return run.but(draws=1, chains=1) if estimator == "mdl" and self.parameters != "dirichlet" else run
+        return run.single() if estimator == "mdl" and self.parameters != "dirichlet" else run
 
-    def estimate(self, complexity: Complexity, groups: dict[str, xr.Dataset]) -> Estimate:
+    def marked[P: Posterior](self, posterior: P) -> P:
         """Name the method, and say when it is no code."""
-        if self.parameters != "ml":
-            return Estimate(
-                complexity,
-                {"dirichlet": "Dirichlet mixture", "quantised": "quantised parameters"}[self.parameters],
-                groups,
-            )
-        note = "none: the estimate is not on the grid that its penalty pays for"
-        return Estimate(
-            complexity.labelled(APPROXIMATION),
-            "penalised maximum likelihood, with no guarantee",
-            groups,
-            {"guarantee": note},
-        )
+        posterior.method = METHODS[self.parameters]
+        if self.parameters == "ml":
+            posterior.complexity = posterior.complexity.labelled(APPROXIMATION)
+            posterior.guarantee = "none: the estimate is not on the grid that its penalty pays for"
+        return posterior
+
+    def covers(self, n: int, symbols: Any, rows: Any, log_prior: np.ndarray) -> list[Discretisation]:
+        """Of alternatives with these priors, each of which has some `rows` of probabilities of some `symbols`."""
+        symbols = np.broadcast_to(symbols, log_prior.shape)
+
+        def cells(denominators: Any) -> np.ndarray:
+            return rows * np.array([lattice.log_size(k, m) for k, m in np.broadcast(symbols, denominators)])
+
+        if self.parameters != "dirichlet":
+            return [Discretisation(log_prior, 0.0, cells(self.m or n))]
+        # Rounding a vector up to multiples of 1/m gives an envelope of mass at most 1 + k/m. The rounded sum
+        # takes one of k values, the largest below m + k.
+        return [
+            Discretisation(log_prior, e, cells(np.ceil(symbols / e) + symbols) + rows * np.log(symbols))
+            for e in np.geomspace(0.01 / n, 1, 30)
+        ]

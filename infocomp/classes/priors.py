@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import log_softmax
 
 from infocomp import checks
-from infocomp.numerics.logspace import log, logsumexp, normalised
+from infocomp.numerics.logspace import log, logsumexp
 
 INTEGER_CODES = ("harmonic", "elias-gamma", "elias-delta", "log-star")
 _RISSANEN = 2.865064
@@ -73,4 +74,4 @@ def log_prior(prior: Any, code_lengths: Any, labels: Sequence[Any] | np.ndarray)
         logs = log(checks.weights(_in_order(prior, labels, "prior"), (len(labels),), "prior"))
     if not np.isfinite(logs).any():
         raise ValueError("The prior gives every member zero weight.")
-    return logs if code_lengths is not None else normalised(logs)
+    return logs if code_lengths is not None else log_softmax(logs)

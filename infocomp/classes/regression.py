@@ -5,27 +5,33 @@ block. SafeBayes and leave-one-out change it by one observation at a time.
 """
 
 import copy
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from scipy.linalg import cholesky, solve_triangular
-from scipy.special import digamma, gammaln
+from scipy.special import digamma, gammaln, softmax
 
-from infocomp import checks, result
+from infocomp import checks
 from infocomp.checks import Unsupported
-from infocomp.classes import priors, two_stage
+from infocomp.classes import priors
+from infocomp.classes.exact import KEPT_SCORES, ExactProblem
+from infocomp.core import two_stage
+from infocomp.core.arrays import Detail, Draws, LeftOut, Listing, saveable
+from infocomp.core.model import Binding, Model, Posterior, Problem
+from infocomp.core.origin import DATA_LIMIT, Data, DataRecord, Origin, Settings, require_same, same
+from infocomp.core.quantities import Complexity
+from infocomp.core.run import Run
+from infocomp.laws.base import Law
+from infocomp.numerics.fingerprint import fingerprint
 from infocomp.numerics.indices import blocks
-from infocomp.numerics.logspace import choose, log_gamma, logsumexp, normalised, times
-from infocomp.protocol import ExactProblem, Model, Problem, Run, record
-from infocomp.quantities import Complexity
-from infocomp.result import Estimate, Groups
+from infocomp.numerics.logspace import choose, log_gamma, logsumexp
 
-if TYPE_CHECKING:
-    from infocomp.laws.base import Law
-
+# A fit keeps X up to this many numbers.
+DESIGN_LIMIT = 10 * DATA_LIMIT
+DEFAULTS = {"mean": 0.0, "precision": 1.0, "shape": 1.0, "scale": 1.0, "nested": False, "prior": None}
 MAX_COLUMNS = 5000
 
 
@@ -39,12 +45,95 @@ def _design(X: Any) -> np.ndarray:
 
 
 def _by_name(X: Any, columns: np.ndarray) -> np.ndarray:
-    """A data frame that has all the named columns is read by name, and anything else by position."""
+    """Named columns are read by name if the fit's have names too, and anything else by position."""
+    if isinstance(X, Mapping):
+        X = next(iter(X.values())) if len(X) == 1 and columns.dtype.kind not in "UO" else pd.DataFrame(X)
     if isinstance(X, pd.DataFrame) and columns.dtype.kind in "UO":
-        names = pd.Index(result.saveable(X.columns))
-        if names.is_unique and (places := names.get_indexer(columns)).min() >= 0:
-            return _design(X.iloc[:, places])
-    return _design(X)
+        names = pd.Index(saveable(X.columns))
+        if names.is_unique and not pd.api.types.is_numeric_dtype(names):
+            if (places := names.get_indexer(columns)).min() < 0:
+                raise ValueError(f"The new rows have no column {str(columns[places.argmin()])!r}.")
+            X = X.iloc[:, places]
+    matrix = _design(X)
+    if matrix.shape[1] != columns.size:
+        raise ValueError(f"The fit has {columns.size} columns, but X has {matrix.shape[1]}.")
+    return matrix
+
+
+def _compact(values: np.ndarray) -> Any:
+    """A diagonal matrix as its diagonal, and a constant vector as its value."""
+    if values.ndim == 2 and np.count_nonzero(values) == np.count_nonzero(np.diag(values)):
+        values = np.diag(values)
+    return values if values.ndim == 2 or np.ptp(values) else values.flat[0]
+
+
+@dataclass(frozen=True)
+class Conjugate(Detail):
+    """See `_State`."""
+
+    factor: Annotated[np.ndarray, "row:", "column:"]
+    shape: float
+
+
+@dataclass(eq=False, kw_only=True)
+class RegressionPosterior(Posterior["LinearRegression", "RegressionProblem"]):
+    """Its laws are at the rows of its model's X."""
+
+    conjugate: Conjugate
+    requires = ("listing",)
+
+    def aimed(self, var_name: str | None, data: Any, rng: np.random.Generator, shared: bool = False) -> Self:
+        super().aimed(var_name, None, rng, shared)
+        if data is None:
+            return self
+        return replace(self, source=Binding(self.model.with_covariates(data), lambda: self.problem))
+
+    def _at(self, X: np.ndarray) -> Law:
+        from scipy import stats
+
+        from infocomp.laws.families import Family
+
+        return Family(stats.norm, loc=self.draws["coefficients"] @ X.T, scale=self.draws["sigma"][:, None])
+
+    def members(self) -> Law:
+        return self._at(self.model.rows())
+
+    def pointwise(self, rows: Any = slice(None)) -> np.ndarray:
+        return self._at(self.problem.X[rows]).log_density(self.problem.x[rows])
+
+    def predictive(self, X: Any = None) -> Law:
+        """Exact Student t's."""
+        from scipy import stats
+
+        from infocomp.laws.families import Family
+        from infocomp.laws.mixture import Mixture
+
+        assert self.listing is not None
+        state = _State(self.model, self.conjugate.factor, self.conjugate.shape)
+        mean, leverage = state.at(self.model.rows() if X is None else _by_name(X, self.model.columns))
+        scale = np.sqrt(state.scale / state.shape * (1 + leverage))
+        return Mixture(Family(stats.t, df=2 * state.shape, loc=mean.T, scale=scale.T), self.listing.log_weights)
+
+    def held_out(self, data: Any, shared: bool = False) -> np.ndarray:
+        if not isinstance(data, tuple) or len(data) != 2:
+            raise TypeError("For LinearRegression, test_data is a pair (X, y).")
+        checks.same_order(X=data[0], y=data[1])
+        return self.predictive(data[0]).log_density(checks.test_sample(data[1]))
+
+    def coordinates(self) -> np.ndarray:
+        return np.c_[self.draws["coefficients"], np.log(self.draws["sigma"])]
+
+    def log_prior(self) -> np.ndarray:
+        model, b, sigma = self.model, self.draws["coefficients"], self.draws["sigma"]
+        size = self.draws["columns"] if model.sizes.size > 1 else np.full(len(b), model.sizes[0])
+        z = np.where(np.arange(b.shape[1]) < size[:, None], b - model.mean, 0.0) @ model.root.T
+        normaliser = np.cumsum(np.log(np.diag(model.root) / np.sqrt(2 * np.pi)))[size - 1]
+        kernel = -(size + 2 * model.shape + 2) * np.log(sigma) - ((z * z).sum(axis=1) / 2 + model.scale) / sigma**2
+        return model.log_prior[size - model.sizes[0]] + normaliser + kernel
+
+    def kept_scores(self) -> LeftOut | None:
+        cheap = self.problem.record.n <= KEPT_SCORES
+        return self.problem.leave_one_out(self.complexity.lam, self.estimator) if cheap else None
 
 
 class LinearRegression(Model):
@@ -55,7 +144,8 @@ class LinearRegression(Model):
     Parameters
     ----------
     X
-        Observations × columns. New rows in a data frame are matched to a fit by their columns' names.
+        Observations × columns. New rows in a data frame are matched to a fit by their columns' names. A model on
+        new rows takes the fit's prior for whatever it leaves at the default.
     mean, precision
         The coefficients' prior: numbers, vectors, or for `precision` a matrix.
     shape, scale
@@ -67,7 +157,8 @@ class LinearRegression(Model):
         Weights of the nested models. By default the first k columns have weight ∝ 1/((k+1) ln²(k+1)).
     """
 
-    reads = ("weights", "conjugate")
+    posterior_type = RegressionPosterior
+    plain = True
 
     def __init__(
         self,
@@ -82,7 +173,7 @@ class LinearRegression(Model):
     ) -> None:
         self.X = _design(X)
         d = self.X.shape[1]
-        self.columns = result.saveable(X.columns) if isinstance(X, pd.DataFrame) else np.arange(d)
+        self.columns = saveable(X.columns) if isinstance(X, pd.DataFrame) else np.arange(d)
         self._rows = pd.Series(index=labels) if (labels := checks.row_labels(X)) is not None else None
         mean, precision = checks.finite(mean, "mean"), checks.finite(precision, "precision")
         if mean.shape not in ((), (d,)) or precision.shape not in ((), (d,), (d, d)):
@@ -101,8 +192,16 @@ class LinearRegression(Model):
         self.sizes = np.arange(1, d + 1) if nested else np.array([d])
         default = 1 / ((self.sizes + 1) * np.log(self.sizes + 1) ** 2)
         self.log_prior = priors.log_prior(default if prior is None else prior, None, self.sizes)
+        self.arguments = {"mean": _compact(mean), "precision": _compact(precision), "shape": self.shape}
+        self.arguments |= {"scale": self.scale, "nested": bool(nested)}
+        self.arguments["prior"] = None if prior is None else softmax(self.log_prior)
 
-    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "RegressionProblem":
+    def rows(self) -> np.ndarray:
+        if not len(self.X):
+            raise Unsupported("This fit's X was too large to store on it. Pass the model, or new rows as data=.")
+        return self.X
+
+    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> Problem:
         checks.same_order(X=self._rows, data=data)
         y, weights = checks.sample(data, data_weights, nan_policy)
         present = np.isfinite(checks.floats(data, "data")).ravel()
@@ -113,54 +212,40 @@ class LinearRegression(Model):
         return RegressionProblem(self, self.X[present], y, weights)
 
     def with_covariates(self, X: Any) -> "LinearRegression":
-        """The same prior, on other rows."""
         other = copy.copy(self)
         other.X, other._rows = _by_name(X, self.columns), None
-        if other.X.shape[1] != self.X.shape[1]:
-            raise ValueError(f"The model has {self.X.shape[1]} columns, but these covariates have {other.X.shape[1]}.")
         return other
 
-    def recall(self, fit: xr.DataTree) -> Problem:
-        if "constant_data" not in fit.children:
-            return super().recall(fit)
-        return RegressionProblem(self, fit["constant_data"]["X"].values, *self.stored_data(fit))
+    def settings(self) -> Settings:
+        return {**self.arguments, "columns": self.columns, "X": fingerprint(self.X)}
 
-    def _design_of(self, fit: Groups, X: Any = None) -> np.ndarray:
-        """X, or this model's own, with the fit's columns in the fit's order."""
-        columns = fit["posterior"]["column"].values
-        matrix = _by_name(pd.DataFrame(self.X, columns=self.columns, copy=False) if X is None else X, columns)
-        if matrix.shape[1] != columns.size:
-            raise ValueError(f"The fit has {columns.size} columns, but X has {matrix.shape[1]}.")
-        return matrix
+    def bound(self, origin: Origin) -> Model:
+        stored, frame = origin.settings, pd.DataFrame(self.X, columns=self.columns, copy=False)
+        if not stored:
+            # Format version 1 kept only the columns.
+            arranged = copy.copy(self)
+            arranged.columns = origin.data.coords.get("column", self.columns)
+            return arranged.with_covariates(frame)
+        if same({name: stored[name] for name in [*self.arguments, "columns"]}, self.settings()):
+            return self
+        own = self.rebuilt(origin).with_covariates(frame)
+        unstated = [name for name, default in DEFAULTS.items() if same(default, self.arguments[name])]
+        require_same(stored, self.arguments, "columns", "X", *(unstated if fingerprint(own.X) != stored["X"] else ()))
+        return own
 
-    def members(self, fit: Groups, X: np.ndarray | None = None) -> "Law":
-        from scipy import stats
+    @classmethod
+    def rebuilt(cls, origin: Origin) -> "LinearRegression":
+        columns = origin.settings["columns"]
+        model = cls(np.ones((1, columns.size)), **{name: origin.settings[name] for name in DEFAULTS})
+        model.X, model.columns = origin.data.constant.get("X", np.empty((0, columns.size))), columns
+        return model
 
-        from infocomp.laws.families import Family
-
-        mean = result.stacked(fit, "posterior", "coefficients") @ (self._design_of(fit) if X is None else X).T
-        return Family(stats.norm, loc=mean, scale=result.stacked(fit, "posterior", "sigma")[:, None])
-
-    def predictive(self, fit: Groups, X: Any = None, **which: Any) -> Any:
-        """Exact Student t's at the rows of this model's X. For new rows, pass a model made with them."""
-        from scipy import stats
-
-        from infocomp.laws.families import Family
-        from infocomp.laws.mixture import Mixture
-
-        stored, X = fit["conjugate"], self._design_of(fit, X)
-        state = _State(self, stored["factor"].values, float(stored["shape"]), fit["weights"]["member"].values)
-        mean, leverage = state.at(X)
-        scale = np.sqrt(state.scale / state.shape * (1 + leverage))
-        return Mixture(
-            Family(stats.t, df=2 * state.shape, loc=mean.T, scale=scale.T), fit["weights"]["log_weight"].values
-        )
-
-    def held_out(self, fit: Groups, data: Any) -> np.ndarray:
-        if not isinstance(data, tuple) or len(data) != 2:
-            raise TypeError("For LinearRegression, test_data is a pair (X, y).")
-        checks.same_order(X=data[0], y=data[1])
-        return self.predictive(fit, data[0]).log_density(checks.test_sample(data[1]))
+    def recall(self, origin: Origin, data: Any = None) -> Problem:
+        if data is None and "X" in origin.data.constant:
+            return RegressionProblem(self, origin.data.constant["X"], origin.x(), origin.weights())
+        if fingerprint(self.rows()) != origin.settings.get("X", fingerprint(self.X)):
+            raise ValueError("The model's X differs from the one that the fit was made on. Pass the fit's own model.")
+        return super().recall(origin, data)
 
 
 @dataclass
@@ -170,10 +255,10 @@ class _State:
     model: LinearRegression
     factor: np.ndarray
     shape: float
-    sizes: np.ndarray
 
     def __post_init__(self) -> None:
-        self.root, self.projection = self.factor[:-1, :-1], self.factor[:-1, -1]
+        self.root, self.projection, self.sizes = self.factor[:-1, :-1], self.factor[:-1, -1], self.model.sizes
+        self.log_det = np.cumsum(np.log(np.abs(np.diag(self.root))))[self.sizes - 1]
         unexplained = np.cumsum(self.factor[::-1, -1] ** 2)[::-1]
         # The prior means of the columns that a model leaves out are no part of its misfit.
         left_out = np.r_[np.cumsum((self.model.root @ self.model.mean)[::-1] ** 2)[::-1], 0.0]
@@ -184,28 +269,26 @@ class _State:
         z = solve_triangular(self.root, X.T, trans="T", check_finite=False).T
         return np.cumsum(z * self.projection, axis=1)[:, self.sizes - 1], np.cumsum(z * z, axis=1)[:, self.sizes - 1]
 
-    def log_z(self, tempered_n: float) -> np.ndarray:
-        model = self.model
-        log_det = np.cumsum(np.log(np.diag(model.root) / np.abs(np.diag(self.root))))[self.sizes - 1]
-        normalisers = model.shape * np.log(model.scale) - self.shape * np.log(self.scale)
-        return log_det + normalisers + gammaln(self.shape) - gammaln(model.shape) - tempered_n / 2 * np.log(2 * np.pi)
+    def log_z(self) -> np.ndarray:
+        return _log_z(self.model, self.log_det, self.shape, self.scale)
 
-    def expected(self, residual: np.ndarray, leverage: np.ndarray) -> np.ndarray:
-        """The posterior mean of one observation's log-likelihood."""
-        return (
-            -(np.log(2 * np.pi * self.scale) - digamma(self.shape) + self.shape / self.scale * residual**2 + leverage)
-            / 2
-        )
+
+def _log_z(model: LinearRegression, log_det: np.ndarray, shape: Any, scale: np.ndarray) -> np.ndarray:
+    """Of each nested model, from the log determinant of its posterior's factor, its shape and its scale."""
+    prior = np.cumsum(np.log(np.diag(model.root)))[model.sizes - 1] + model.shape * np.log(model.scale)
+    posterior = log_det + shape * np.log(scale) + (shape - model.shape) * np.log(2 * np.pi)
+    return prior - posterior + gammaln(shape) - gammaln(model.shape)
+
+
+def _expected(residual: Any, leverage: Any, shape: Any, scale: np.ndarray) -> np.ndarray:
+    """The posterior mean of one observation's log-likelihood."""
+    return -(np.log(2 * np.pi * scale) - digamma(shape) + shape / scale * residual**2 + leverage) / 2
 
 
 def _student(residual: np.ndarray, leverage: np.ndarray, shape: Any, scale: np.ndarray) -> np.ndarray:
-    spread = 2 * scale * (1 + leverage)
-    return (
-        gammaln(shape + 0.5)
-        - gammaln(shape)
-        - np.log(np.pi * spread) / 2
-        - (shape + 0.5) * np.log1p(residual**2 / spread)
-    )
+    """Its log predictive density."""
+    spread, constant = 2 * scale * (1 + leverage), gammaln(shape + 0.5) - gammaln(shape)
+    return constant - np.log(np.pi * spread) / 2 - (shape + 0.5) * np.log1p(residual**2 / spread)
 
 
 class RegressionProblem(ExactProblem):
@@ -213,31 +296,29 @@ class RegressionProblem(ExactProblem):
 
     def __init__(self, model: LinearRegression, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> None:
         self.model, self.X, self.x, self.weights = model, X, y, weights
-        self.record = record(y, weights, "density")
+        self.record = DataRecord.of(y, weights, "density")
         self._prior = np.r_[np.c_[model.root, model.root @ model.mean], np.zeros((1, X.shape[1] + 1))]
         self._data = np.linalg.qr(np.c_[X, y] * np.sqrt(self.point_weights)[:, None], mode="r")
 
     def weighted(self, weights: np.ndarray) -> "RegressionProblem":
         return RegressionProblem(self.model, self.X, self.x, weights)
 
-    def data_groups(self) -> dict[str, xr.Dataset]:
-        groups = super().data_groups()
-        if groups and self.X.size <= 10 * result.DATA_LIMIT:
-            groups["constant_data"] = result.labelled(
-                {"X": self.X}, {"X": ["x_dim_0", "column"]}, {"column": self.model.columns}
-            )
-        return groups
+    def data(self) -> Data:
+        constant = {"X": self.X} if self.X.size <= DESIGN_LIMIT else {}
+        labels = {"dims": {"X": ["x_dim_0", "column"]}, "coords": {"column": self.model.columns}}
+        return Data.of(self.x, self.weights, constant=constant, **labels)
 
     def _state(self, lam: float) -> _State:
         factor = np.linalg.qr(np.r_[self._prior, self._data / np.sqrt(lam)], mode="r")
-        return _State(self.model, factor, self.model.shape + self.point_weights.sum() / lam / 2, self.model.sizes)
+        return _State(self.model, factor, self.model.shape + self.point_weights.sum() / lam / 2)
 
     def _solve(self, lam: float, estimator: str) -> tuple[_State, np.ndarray, Complexity]:
         state, n = self._state(lam), self.point_weights.sum()
         mean, leverage = state.at(self._data[:, :-1])
         misfit = np.sqrt(((self._data[:, -1:] - mean) ** 2).sum(axis=0))
-        mean_log_lik = state.expected(misfit, leverage.sum(axis=0)) + (n - 1) * state.expected(0 * misfit, 0 * misfit)
-        kl = mean_log_lik / lam - state.log_z(n / lam)
+        mean_log_lik = _expected(misfit, leverage.sum(axis=0), state.shape, state.scale)
+        mean_log_lik += (n - 1) * _expected(0.0, 0.0, state.shape, state.scale)
+        kl = mean_log_lik / lam - state.log_z()
         return state, *two_stage.RULES[estimator](lam, self.model.log_prior, mean_log_lik, kl)
 
     def _draw(self, state: _State, log_weights: np.ndarray, run: Run) -> dict[str, np.ndarray]:
@@ -248,74 +329,55 @@ class RegressionProblem(ExactProblem):
         draws = {"coefficients": solve_triangular(state.root, z.T, check_finite=False).T, "sigma": sigma}
         return draws | ({"columns": state.sizes[which]} if state.sizes.size > 1 else {})
 
-    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
+    def solved(self, lam: float, estimator: str, run: Run) -> Posterior:
         state, log_weights, complexity = self._solve(lam, estimator)
         draws, n = self._draw(state, log_weights, run), self.point_weights.sum()
         misfit = ((self._data[:, -1] - draws["coefficients"] @ self._data[:, :-1].T) ** 2).sum(axis=1)
         log_lik = -n * np.log(np.sqrt(2 * np.pi) * draws["sigma"]) - misfit / (2 * draws["sigma"] ** 2)
-        offset = log_weights - self.model.log_prior - state.log_z(n / lam)
+        offset = log_weights - self.model.log_prior - state.log_z()
         log_w = log_lik / lam + offset[draws["columns"] - 1 if "columns" in draws else 0]
-        groups = {
-            "posterior": result.draws_group(
-                draws, run.chains, {"coefficients": ["column"]}, {"column": self.model.columns}
-            ),
-            "information": result.information(log_lik, log_w, run.chains),
-            "weights": result.weights_group(log_weights, self.model.log_prior, state.sizes),
-            "conjugate": xr.Dataset({"factor": (("row:", "column:"), state.factor), "shape": state.shape}),
-        }
-        return Estimate(complexity, "conjugate", groups)
+        labelled = Draws(draws, run.chains, {"coefficients": ["column"]}, {"column": self.model.columns})
+        listing, conjugate = (
+            Listing(state.sizes, self.model.log_prior, log_weights),
+            Conjugate(state.factor, state.shape),
+        )
+        return RegressionPosterior(
+            self, complexity, labelled, log_lik, log_w, method="conjugate", listing=listing, conjugate=conjugate
+        )
 
-    def complexity(self, lam: float, run: Run) -> Complexity:
-        return self._solve(lam, "gibbs")[2]
-
-    def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
-        return self.model.members(fit, self.X[rows]).log_density(self.x[rows])
-
-    def coordinates(self, refit: Groups) -> np.ndarray:
-        return np.c_[
-            result.stacked(refit, "posterior", "coefficients"), np.log(result.stacked(refit, "posterior", "sigma"))
-        ]
-
-    def leave_one_out(self, lam: float, estimator: str) -> tuple[np.ndarray, np.ndarray]:
-        state, log_weights, _ = self._solve(lam, estimator)
-        joint, scores = self.model.log_prior + state.log_z(0.0), []
+    def leave_one_out(self, lam: float, estimator: str) -> LeftOut:
+        (state, log_weights, _), scores = self._solve(lam, estimator), []
         for rows in blocks(self.record.n, self.X.shape[1]):
             mean, leverage = state.at(self.X[rows])
             residual, power = self.x[rows, None] - mean, self.point_weights[rows, None] / lam
             # Sherman and Morrison's formula takes the observation out again.
             kept = 1 - power * leverage
             shape, scale = state.shape - power / 2, state.scale - power * residual**2 / kept / 2
-            without = joint - np.log(kept) / 2 + state.shape * np.log(state.scale) - shape * np.log(scale)
-            if estimator == "mdl":
-                without = np.where(without == without.max(axis=1, keepdims=True), 0.0, -np.inf)
-            elpd = logsumexp(
-                normalised(without, axis=1) + _student(residual / kept, leverage / kept, shape, scale), axis=1
-            )
-            scores.append(
-                [elpd, logsumexp(log_weights + _student(residual, leverage, state.shape, state.scale), axis=1)]
-            )
-        return tuple(np.concatenate(scores, axis=1))
+            joint = self.model.log_prior + _log_z(self.model, state.log_det + np.log(kept) / 2, shape, scale)
+            elpd, log_z = two_stage.predict(joint, _student(residual / kept, leverage / kept, shape, scale), estimator)
+            lppd = logsumexp(log_weights + _student(residual, leverage, state.shape, state.scale), axis=1)
+            scores.append([elpd, lppd, log_z])
+        return LeftOut(*np.concatenate(scores, axis=1))
 
-    def sequential(self, lam: float, loss: str, order: np.ndarray) -> np.ndarray:
+    def sequential(self, lam: float, loss: str, order: np.ndarray) -> Sequence[np.ndarray]:
         from infocomp.numerics.updates import rank_one_history
 
         model, power = self.model, self.point_weights[order] / lam
         rows = np.c_[self.X, self.x][order]
-        mean, leverage, unexplained, log_det = (
-            a[:, model.sizes - 1] for a in rank_one_history(self._prior.copy(), rows, power)
-        )
+        history = rank_one_history(self._prior.copy(), rows, power)
+        mean, leverage, unexplained, log_det = (values[:, model.sizes - 1] for values in history)
         shape = (model.shape + (np.cumsum(power) - power) / 2)[:, None]
-        scale = model.scale + (unexplained - unexplained[0]) / 2
-        log_weights = normalised(model.log_prior - (log_det - log_det[0]) - shape * np.log(scale), axis=1)
-        weights, residual = np.exp(log_weights), rows[:, -1:] - mean
-        if loss == "predictive":
-            return -logsumexp(log_weights + _student(residual, leverage, shape, scale), axis=1)
-        if loss == "r-log":
-            each = np.log(2 * np.pi * scale) - digamma(shape) + shape / scale * residual**2 + leverage
-            return times(weights, each).sum(axis=1) / 2
+        scale, residual = model.scale + (unexplained - unexplained[0]) / 2, rows[:, -1:] - mean
+        joint = model.log_prior + _log_z(model, log_det, shape, scale)
+        if loss != "i-log":
+            each = (_expected if loss == "r-log" else _student)(residual, leverage, shape, scale)
+            score, log_z = two_stage.predict(joint, each, loss)
+            return -score, log_z
+        weights = softmax(joint, axis=1)
         with np.errstate(divide="ignore"):
             variance = (weights * scale).sum(axis=1) / np.maximum(shape[:, 0] - 1, 0)
-        return (np.log(2 * np.pi * variance) + (weights * residual).sum(axis=1) ** 2 / variance) / 2
+        losses = (np.log(2 * np.pi * variance) + (weights * residual).sum(axis=1) ** 2 / variance) / 2
+        return losses, logsumexp(joint, axis=1)
 
     def information_matrices(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
         """For the coefficients and ln σ², as a PyMC model of the same form has them."""
@@ -328,16 +390,3 @@ class RegressionProblem(ExactProblem):
         hessian[:d, :d] = self._data[:, :d].T @ self._data[:, :d] / variance
         hessian[d, d] = total / 2
         return hessian, np.c_[self.X * residual[:, None] / variance, (residual**2 / variance - 1) / 2]
-
-    def log_prior(self, fit: Groups) -> np.ndarray:
-        model = self.model
-        b, sigma = (result.stacked(fit, "posterior", name) for name in ("coefficients", "sigma"))
-        size = result.stacked(fit, "posterior", "columns") if model.sizes.size > 1 else np.full(len(b), model.sizes[0])
-        z = np.where(np.arange(b.shape[1]) < size[:, None], b - model.mean, 0.0) @ model.root.T
-        constant = (
-            np.cumsum(np.log(np.diag(model.root) / np.sqrt(2 * np.pi)))[size - 1]
-            + model.log_prior[size - model.sizes[0]]
-        )
-        return (
-            constant - (size + 2 * model.shape + 2) * np.log(sigma) - ((z * z).sum(axis=1) / 2 + model.scale) / sigma**2
-        )

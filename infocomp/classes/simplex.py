@@ -1,20 +1,25 @@
 """Independent symbols with unknown probabilities."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import numpy as np
-import xarray as xr
-from scipy.special import xlogy
+from scipy.special import gammaln, softmax, xlogy
 
-from infocomp import checks, result
-from infocomp.classes import two_stage
+from infocomp import checks
+from infocomp.classes.exact import KEPT_SCORES, ExactProblem, SizedModel
 from infocomp.classes.multinomial import Coder, Counts
 from infocomp.classes.symbols import UNPAID_ALPHABET, Alphabet, encode
+from infocomp.core import two_stage
+from infocomp.core.arrays import Detail, Draws, LeftOut
+from infocomp.core.covers import Discretisation
+from infocomp.core.model import POINTWISE_LIMIT, Posterior, Problem
+from infocomp.core.origin import Data, DataRecord, Origin
+from infocomp.core.run import Run
 from infocomp.laws.base import Law
 from infocomp.laws.families import Atoms, Table
-from infocomp.numerics.logspace import log, times
-from infocomp.protocol import ExactProblem, Model, Problem, Run, record
-from infocomp.result import Estimate, Groups
+from infocomp.numerics.logspace import log, logsumexp, times
 
 # The most refits × symbols for an exact leave-one-out score on a lattice.
 MAX_REFITTED = 1000
@@ -34,8 +39,67 @@ class SymbolTable(Table):
     def rvs(self, size: Any = None, random_state: Any = None) -> np.ndarray:
         return self.alphabet.labels[super().rvs(size, random_state)]
 
+    @staticmethod
+    def mixed(laws: Sequence["SymbolTable"], log_weights: np.ndarray) -> "SymbolTable":
+        """Their weighted average, on all their symbols."""
+        alphabet = Alphabet(list(dict.fromkeys(symbol for law in laws for symbol in law.alphabet.symbols)))
+        masses = [np.exp(law.log_density(law.alphabet.index(alphabet.symbols))) for law in laws]
+        return SymbolTable(log(softmax(log_weights) @ masses), alphabet)
 
-class Simplex(Model):
+
+@dataclass(frozen=True)
+class Frequencies(Detail):
+    """Each symbol's posterior mean probability, and its count."""
+
+    symbol: Annotated[np.ndarray, "symbol"]
+    p: Annotated[np.ndarray, "symbol"]
+    count: Annotated[np.ndarray, "symbol"]
+
+
+@dataclass(eq=False, kw_only=True)
+class SimplexPosterior(Posterior["Simplex", "SimplexProblem"]):
+    mean: Frequencies
+    exact_predictive = True
+
+    def _law(self, masses: np.ndarray) -> Law:
+        """Over the symbols themselves if they are numbers, and otherwise over their codes."""
+        labels = self.mean.symbol
+        if labels.dtype.kind in "iu" and 0 <= labels.min() <= labels.max() < 10 * labels.size + 1000:
+            spread = np.zeros((*masses.shape[:-1], labels.max() + 1))
+            spread[..., labels] = masses
+            return Table(log(spread))
+        if labels.dtype.kind in "iuf":
+            return Atoms(np.sort(labels), Table(log(masses[..., np.argsort(labels)])))
+        return SymbolTable(log(masses), Alphabet(labels.tolist()))
+
+    def members(self) -> Law:
+        return self._law(self.draws["p"])
+
+    def predictive(self) -> Law:
+        return self._law(self.mean.p)
+
+    def held_out(self, data: Any, shared: bool = False) -> np.ndarray:
+        return Table(log(self.mean.p)).log_density(encode(data, Alphabet(self.mean.symbol.tolist()), extend=True).codes)
+
+    def pointwise(self, rows: Any = slice(None)) -> np.ndarray:
+        return log(self.draws["p"])[:, self.problem.x[rows]]
+
+    def predictive_terms(self, rows: np.ndarray) -> np.ndarray:
+        return log(self.mean.p)[self.problem.x[rows]]
+
+    def plug_in(self, log_weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return logsumexp(self.pointwise(rows) + log_weights, axis=0)
+
+    def log_prior(self) -> np.ndarray:
+        coder = self.model.coder
+        return xlogy(coder.concentration - 1 if coder.parameters == "dirichlet" else 0.0, self.draws["p"]).sum(axis=1)
+
+    def kept_scores(self) -> LeftOut | None:
+        cheap = self.model.coder.parameters == "dirichlet" and self.problem.record.n <= KEPT_SCORES
+        return self.problem.leave_one_out(self.complexity.lam, self.estimator) if cheap else None
+
+
+class Simplex(SizedModel):
     """All probability vectors on an alphabet, quantised to multiples of 1/m.
 
     Parameters
@@ -53,110 +117,74 @@ class Simplex(Model):
         Of the Dirichlet prior.
     """
 
-    reads = ("mean",)
+    posterior_type = SimplexPosterior
 
     def __init__(
         self, alphabet: Any = None, m: int | None = None, *, parameters: str = "quantised", concentration: float = 1.0
     ) -> None:
         self.alphabet = Alphabet.stated(alphabet)
         self.coder = Coder(parameters, m, concentration)
+        self.arguments = {"alphabet": self.alphabet and self.alphabet.labels, **self.coder.arguments}
 
-    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "SimplexProblem":
+    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> Problem:
         coded = encode(data, self.alphabet, nan_policy)
         size = coded.codes.size if isinstance(coded.kept, slice) else coded.kept.size
-        return SimplexProblem(
-            self,
-            coded.codes,
-            coded.alphabet,
-            None if data_weights is None else checks.weights(data_weights, (size,))[coded.kept],
-        )
+        weights = None if data_weights is None else checks.weights(data_weights, (size,))[coded.kept]
+        return SimplexProblem(self, coded.codes, coded.alphabet, weights)
 
-    def recall(self, fit: xr.DataTree) -> Problem:
-        x, weights = self.stored_data(fit)
-        return SimplexProblem(self, x, Alphabet(fit["constant_data"]["alphabet"].values.tolist()), weights)
+    def recall(self, origin: Origin, data: Any = None) -> Problem:
+        if data is not None:
+            return super().recall(origin, data)
+        return SimplexProblem(self, origin.x(), Alphabet(origin.data.constant["alphabet"].tolist()), origin.weights())
 
-    def _law(self, masses: np.ndarray, fit: Groups) -> Law:
-        """Over the symbols themselves if they are numbers, and otherwise over their codes."""
-        labels = fit["mean"]["symbol"].values
-        if labels.dtype.kind in "iu" and 0 <= labels.min() <= labels.max() < 10 * labels.size + 1000:
-            spread = np.zeros((*masses.shape[:-1], labels.max() + 1))
-            spread[..., labels] = masses
-            return Table(log(spread))
-        if labels.dtype.kind in "iuf":
-            return Atoms(np.sort(labels), Table(log(masses[..., np.argsort(labels)])))
-        return SymbolTable(log(masses), Alphabet(labels.tolist()))
-
-    def members(self, fit: Groups) -> Law:
-        return self._law(result.stacked(fit, "posterior", "p"), fit)
-
-    def predictive(self, fit: Groups, **which: Any) -> Law:
-        return self._law(fit["mean"]["p"].values, fit)
-
-    def held_out(self, fit: Groups, data: Any) -> np.ndarray:
-        coded = encode(data, Alphabet(fit["mean"]["symbol"].values.tolist()), extend=True)
-        return Table(log(fit["mean"]["p"].values)).log_density(coded.codes)
+    def covers(self, n: int) -> list[Discretisation]:
+        return self.coder.covers(n, len(self.alphabet), 1.0, np.zeros(1)) if self.alphabet else []
 
 
 class SimplexProblem(ExactProblem):
     model: Simplex
-    exact_predictive = linear = True
 
     def __init__(self, model: Simplex, codes: np.ndarray, alphabet: Alphabet, weights: np.ndarray | None) -> None:
         self.model, self.x, self.alphabet, self.weights = model, codes, alphabet, weights
         self.counts = np.bincount(codes, weights, len(alphabet)).astype(float)
-        self.record = record(
-            alphabet.numbers[codes], weights, "mass", prior_uses_data="" if model.alphabet else UNPAID_ALPHABET
-        )
+        self.sample_size, unpaid = model.sample_size or codes.size, "" if model.alphabet else UNPAID_ALPHABET
+        self.record = DataRecord.of(self.responses, weights, "mass", prior_uses_data=unpaid)
 
-    def data_groups(self) -> dict[str, xr.Dataset]:
-        groups = super().data_groups()
-        alphabet = xr.Dataset({"alphabet": ("code", self.alphabet.labels)})
-        return groups and groups | {"constant_data": alphabet}
+    @property
+    def responses(self) -> np.ndarray:
+        return self.alphabet.numbers[self.x]
 
-    def weighted(self, weights: np.ndarray) -> "SimplexProblem":
+    def data(self) -> Data:
+        return Data.of(self.x, self.weights, constant={"alphabet": self.alphabet.labels}, dims={"alphabet": ["code"]})
+
+    def weighted(self, weights: np.ndarray) -> Problem:
         return SimplexProblem(self.model, self.x, self.alphabet, weights)
 
-    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
-        coder = self.model.coder
+    def solved(self, lam: float, estimator: str, run: Run) -> Posterior:
+        coder, labels = self.model.coder, self.alphabet.labels
         rows = coder.fit(Counts.dense(self.counts[None]), lam, estimator, self.sample_size)
         run = coder.run(estimator, run)
         complexity = two_stage.RULES[estimator](lam, np.zeros(1), rows.mean_log_lik, rows.kl)[1]
-        checks.count(run.size * self.counts.size, "draws × symbols", most=5 * result.POINTWISE_LIMIT)
+        checks.count(run.size * self.counts.size, "draws × symbols", most=5 * POINTWISE_LIMIT)
         log_p = rows.draw(np.zeros(run.size, dtype=int), run.rng)
-        coords = {"symbol": self.alphabet.labels}
-        log_lik = times(self.counts, log_p).sum(axis=1)
-        groups = {
-            "posterior": result.draws_group({"p": np.exp(log_p)}, run.chains, {"p": ["symbol"]}, coords),
-            "information": result.information(log_lik, (log_lik + complexity.objective.value) / lam, run.chains),
-            "mean": xr.Dataset({"p": ("symbol", rows.mean()[0]), "count": ("symbol", self.counts)}, coords),
-        }
-        return coder.estimate(complexity, groups)
+        draws = Draws({"p": np.exp(log_p)}, run.chains, {"p": ["symbol"]}, {"symbol": labels})
+        mean = Frequencies(labels, rows.mean()[0], self.counts)
+        return coder.marked(SimplexPosterior(self, complexity, draws, times(self.counts, log_p).sum(axis=1), mean=mean))
 
-    def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
-        return log(result.stacked(fit, "posterior", "p"))[:, self.x[rows]]
-
-    def predictive_terms(self, fit: Groups, rows: np.ndarray) -> np.ndarray:
-        return log(fit["mean"]["p"].values)[self.x[rows]]
-
-    def leave_one_out(self, lam: float, estimator: str) -> tuple[np.ndarray, np.ndarray] | None:
+    def leave_one_out(self, lam: float, estimator: str) -> LeftOut | None:
         """Observations of one symbol and weight share a score, so a lattice needs only a few refits."""
         coder = self.model.coder
         if coder.parameters == "dirichlet":
             own, out = coder.concentration + self.counts / lam, self.point_weights / lam
-            return np.log((own[self.x] - out) / (own.sum() - out)), np.log(own[self.x] / own.sum())
+            mine, total, prior = own[self.x], own.sum(), coder.concentration
+            log_z = gammaln(own).sum() - own.size * gammaln(prior) + gammaln(own.size * prior)
+            log_z += gammaln(mine - out) - gammaln(mine) - gammaln(total - out)
+            return LeftOut(np.log((mine - out) / (total - out)), np.log(mine / total), log_z)
         (symbols, weights), kind = np.unique([self.x, self.point_weights], axis=1, return_inverse=True)
         if symbols.size * self.counts.size > MAX_REFITTED:
             return None
         table = np.tile(self.counts, (symbols.size + 1, 1))
         table[np.arange(symbols.size), symbols.astype(int)] -= weights
-        means = log(coder.fit(Counts.dense(table * (table > 1e-9)), lam, estimator, self.sample_size).mean())
-        return means[kind.ravel(), self.x], means[-1, self.x]
-
-    def stored_scores(self, lam: float, estimator: str) -> dict[str, xr.Dataset]:
-        return super().stored_scores(lam, estimator) if self.model.coder.parameters == "dirichlet" else {}
-
-    def log_prior(self, fit: Groups) -> np.ndarray:
-        coder = self.model.coder
-        return xlogy(
-            coder.concentration - 1 if coder.parameters == "dirichlet" else 0.0, result.stacked(fit, "posterior", "p")
-        ).sum(axis=1)
+        rows = coder.fit(Counts.dense(table * (table > 1e-9)), lam, estimator, self.sample_size)
+        means, kind = log(rows.mean()), kind.ravel()
+        return LeftOut(means[kind, self.x], means[-1, self.x], (rows.mean_log_lik / lam - rows.kl)[kind])

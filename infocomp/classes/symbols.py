@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from infocomp import checks, result
+from infocomp import checks
+from infocomp.core.arrays import saveable
 
 MAX_ALPHABET = 1_000_000
 UNPAID_ALPHABET = "The class took its alphabet from the data, and the code does not pay for that."
@@ -83,6 +84,11 @@ class Alphabet:
         return cls([symbols[code] for code in codes])
 
     @classmethod
+    def saved(cls, labels: np.ndarray) -> "Alphabet":
+        """From `labels`, in which NumPy has cut the null character down to an empty string."""
+        return cls([symbol if symbol != "" else "\0" for symbol in labels.tolist()])
+
+    @classmethod
     def found(cls, symbols: list[Any]) -> "Alphabet":
         checks.count(len(symbols), "The number of distinct symbols", least=0, most=MAX_ALPHABET)
         return cls(sorted(symbols, key=lambda s: (0, s) if isinstance(s, Real) else (1, str(s))))
@@ -93,7 +99,7 @@ class Alphabet:
     @property
     def labels(self) -> np.ndarray:
         """As a fit stores them."""
-        return result.saveable(self.symbols)
+        return saveable(self.symbols)
 
     def index(self, symbols: list[Any]) -> np.ndarray:
         """Each symbol's code, or −1. A saved fit may hold only a symbol's text, so that matches too."""

@@ -1,22 +1,100 @@
 """The two-stage code over several classes: first which one, then within it."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
-from infocomp import result
 from infocomp.checks import Unsupported
-from infocomp.classes import priors, two_stage
+from infocomp.classes import priors
+from infocomp.classes.exact import ExactProblem
+from infocomp.core import two_stage
+from infocomp.core.arrays import Draws, LeftOut, Listing, saveable
+from infocomp.core.capabilities import ExactLeaveOneOut, Sequential, offers
+from infocomp.core.doubts import explain
+from infocomp.core.model import Model, Posterior, Problem
+from infocomp.core.origin import Data, Origin, Settings, refuse_unlike, require_same
+from infocomp.core.paths import Path
+from infocomp.core.quantities import QUANTITIES, UNDEFINED, Complexity, Quantity, weakest
+from infocomp.core.run import Run
+from infocomp.core.solve import solve, trace, within
+from infocomp.format.read import read
+from infocomp.inputs import resolve
 from infocomp.laws.base import Law, Stack
 from infocomp.laws.mixture import Blend
-from infocomp.models import resolve
 from infocomp.numerics.logspace import choose, logsumexp
-from infocomp.protocol import ExactProblem, Model, Problem, Run
-from infocomp.quantities import QUANTITIES, UNDEFINED, Complexity, Quantity, weakest
-from infocomp.result import Estimate, Groups
+
+# A member whose log weight is below this adds nothing to a float.
+NEGLIGIBLE = -700
+
+
+class UnionPosterior(Posterior["Union", "UnionProblem"]):
+    """Draw s of the union is draw s of the member that it names, or that member's only draw."""
+
+    listing: Listing
+    requires = ("listing",)
+
+    def _weighted(self) -> list[tuple[int, Posterior, float]]:
+        weights = self.listing.log_weights
+        return [(k, self.parts[k], weights[k]) for k in np.flatnonzero(weights > NEGLIGIBLE).tolist()]
+
+    def _for_member(self, k: int, data: Any) -> Any:
+        """New data are the same for all members, or are given by the members' names."""
+        labels = self.listing.labels.astype(str)
+        if isinstance(data, Mapping) and sorted(map(str, data)) == sorted(labels):
+            return {str(name): value for name, value in data.items()}[labels[k]]
+        return data
+
+    def aimed(self, var_name: str | None, data: Any, rng: np.random.Generator, shared: bool = False) -> Self:
+        parts = [part.aimed(var_name, self._for_member(k, data), rng, True) for k, part in enumerate(self.parts)]
+        if parts == list(self.parts):
+            return super().aimed(var_name, data, rng, shared)
+        return replace(self, parts=parts)
+
+    def predictive(self) -> Any:
+        laws = [part.predictive() for _, part, _ in self._weighted()]
+        log_weights = np.array([weight for *_, weight in self._weighted()])
+        if len(laws) == 1:
+            return laws[0]
+        # Laws on symbols are mixed in their own terms, which keeps the symbols' names.
+        return laws[0].mixed(laws, log_weights) if hasattr(laws[0], "mixed") else Blend(laws, log_weights)
+
+    def held_out(self, data: Any, shared: bool = False) -> np.ndarray:
+        scores = [weight + part.held_out(self._for_member(k, data), True) for k, part, weight in self._weighted()]
+        return logsumexp(np.array(scores), axis=0)
+
+    def member_batches(self) -> list[tuple[Law, np.ndarray, np.ndarray]]:
+        chosen, batches = self.draws["member"], []
+        for k in np.unique(chosen):
+            mine = np.flatnonzero(chosen == k)
+            own = mine % self.parts[k].size
+            for law, places, draws in self.parts[k].member_batches():
+                if (here := np.isin(own, draws)).any():
+                    used, again = np.unique(places[np.searchsorted(draws, own[here])], return_inverse=True)
+                    batches.append((law[used], again, mine[here]))
+        return batches
+
+    def members(self) -> Law:
+        laws: dict[int, Law] = {}
+        for law, places, draws in self.member_batches():
+            laws |= {int(draw): law[int(place)] for place, draw in zip(places, draws, strict=True)}
+        return Stack([laws[draw] for draw in sorted(laws)])
+
+    def pointwise(self, rows: Any = slice(None)) -> np.ndarray:
+        chosen = self.draws["member"]
+        out = np.empty((chosen.size, np.arange(self.problem.record.n)[rows].size))
+        for k in np.unique(chosen):
+            out[chosen == k] = self.parts[k].pointwise(rows)[chosen == k]
+        return out
+
+    def predictive_terms(self, rows: np.ndarray) -> np.ndarray:
+        return logsumexp(np.array([weight + part.predictive_terms(rows) for _, part, weight in self._weighted()]), 0)
+
+    def keeps_pointwise(self) -> bool:
+        return self.estimator == "gibbs" and all(part.keeps_pointwise() for part in self.parts)
 
 
 class Union(Model):
@@ -35,7 +113,8 @@ class Union(Model):
         For members that have Potentials, their roles, by the member's name.
     """
 
-    reads = ("weights",)
+    posterior_type = UnionPosterior
+    plain = True
 
     def __init__(
         self,
@@ -49,86 +128,62 @@ class Union(Model):
         if not isinstance(potentials, Mapping | None):
             raise TypeError("potentials must map a member's name to the roles of its Potentials.")
         self.parts = [resolve(model, (potentials or {}).get(name)) for name, model in members.items()]
-        self.labels = result.saveable(members)
+        self.labels = saveable(members)
         self.log_prior = priors.log_prior(prior, None, list(members))
-        self.default_draws = min(part.default_draws for part in self.parts)
 
-    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "UnionProblem":
-        own = [part.holds_data and not self.holds_data for part in self.parts]
-        return UnionProblem(
-            self,
-            [
-                part.given(None if has else data, data_weights, "raise" if has else nan_policy)
-                for part, has in zip(self.parts, own, strict=True)
-            ],
-        )
+    @property
+    def default_draws(self) -> int:  # type: ignore[override]
+        return min(part.default_draws for part in self.parts)
 
     @property
     def holds_data(self) -> bool:  # type: ignore[override]
         return all(part.holds_data for part in self.parts)
 
-    def recall(self, fit: xr.DataTree) -> Problem:
-        return UnionProblem(self, [part.recall(fit[f"member_{k}"]) for k, part in enumerate(self.parts)])
+    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> "UnionProblem":
+        def problem(part: Model) -> Problem:
+            if part.holds_data and not self.holds_data:
+                return part.given(None, data_weights)
+            return part.given(data, data_weights, nan_policy)
+
+        return UnionProblem(self, [problem(part) for part in self.parts])
+
+    def settings(self) -> Settings:
+        return {"labels": self.labels, "prior": self.log_prior}
+
+    def bound(self, origin: Origin) -> Model:
+        require_same(origin.settings, {"grid": {}, **self.settings()}, "labels")
+        return copy.copy(self)
+
+    @classmethod
+    def rebuilt(cls, origin: Origin) -> Model:
+        union = cls.__new__(cls)
+        union.labels, union.log_prior = origin.settings["labels"], origin.settings["prior"]
+        return union
+
+    def recall(self, origin: Origin, data: Any = None) -> Problem:
+        origins = origin.parts or [origin] * len(self.parts)
+        return UnionProblem(self, [part.recall(own, data) for part, own in zip(self.parts, origins, strict=True)])
 
     @staticmethod
     def part(fit: xr.DataTree, name: Any) -> xr.DataTree:
         """The fit of one member, as if it had been fitted alone."""
-        if "member_0" not in result.check(fit).children:
+        stored = read(fit)
+        if not stored.parts or not stored.listing:
             raise Unsupported("This is not a fit of a Union.")
-        labels = fit["weights"]["member"].values.astype(str).tolist()
+        labels = stored.listing.labels.astype(str).tolist()
         if str(name) not in labels:
             raise ValueError(f"The union's members are {labels}, not {name!r}.")
-        return fit[f"member_{labels.index(str(name))}"].copy()
-
-    def _weighted(self, fit: Groups) -> list[tuple[Model, Groups, float]]:
-        log_weights = fit["weights"]["log_weight"].values
-        return [
-            (self.parts[k], result.subfit(fit, f"member_{k}"), log_weights[k])
-            for k in np.flatnonzero(log_weights > -700)
-        ]
-
-    def predictive(self, fit: Groups, **which: Any) -> Any:
-        parts = self._weighted(fit)
-        laws = [model.predictive(groups, **which) for model, groups, _ in parts]
-        return laws[0] if len(laws) == 1 else Blend(laws, np.array([weight for *_, weight in parts]))
-
-    def held_out(self, fit: Groups, data: Any) -> np.ndarray:
-        return logsumexp(
-            np.array([weight + model.held_out(groups, data) for model, groups, weight in self._weighted(fit)]), axis=0
-        )
-
-    def member_batches(self, fit: Groups, **which: Any) -> list[tuple[Law, np.ndarray, np.ndarray]]:
-        chosen, batches = result.stacked(fit, "posterior", "member"), []
-        for k in np.unique(chosen):
-            for law, places, draws in self.parts[k].member_batches(result.subfit(fit, f"member_{k}"), **which):
-                # Draw s of the union is draw s of its member, or that member's only draw.
-                mine = np.flatnonzero(chosen == k)
-                own = mine % result.sample_size(result.subfit(fit, f"member_{k}"))
-                here = np.isin(own, draws)
-                used, again = np.unique(places[np.searchsorted(draws, own[here])], return_inverse=True)
-                batches += [(law[used], again, mine[here])] if here.any() else []
-        return batches
-
-    def members(self, fit: Groups) -> Law:
-        laws: dict[int, Law] = {
-            int(draw): law[int(place)]
-            for law, places, draws in self.member_batches(fit)
-            for place, draw in zip(places, draws, strict=True)
-        }
-        return Stack([laws[draw] for draw in sorted(laws)])
+        return stored.parts[labels.index(str(name))].tree()
 
 
 class UnionProblem(ExactProblem):
     model: Union
 
     def __init__(self, model: Union, parts: list[Problem]) -> None:
+        refuse_unlike({str(label): part.record for label, part in zip(model.labels, parts, strict=True)})
+        used = next((part.record.prior_uses_data for part in parts if part.record.prior_uses_data), "")
         self.model, self.parts, self.weights = model, parts, parts[0].weights
-        records = {str(label): part.record for label, part in zip(model.labels, parts, strict=True)}
-        result.refuse_unlike(records)
-        self.record = replace(
-            parts[0].record,
-            prior_uses_data=next((r.prior_uses_data for r in records.values() if r.prior_uses_data), ""),
-        )
+        self.record = replace(parts[0].record, prior_uses_data=used)
         self.exchangeable = all(part.exchangeable for part in parts)
 
     @property
@@ -138,20 +193,14 @@ class UnionProblem(ExactProblem):
     def weighted(self, weights: np.ndarray) -> "UnionProblem":
         return UnionProblem(self.model, [part.weighted(weights) for part in self.parts])
 
-    def data_groups(self) -> dict[str, xr.Dataset]:
-        own = {
-            f"member_{k}/{name}": group
-            for k, part in enumerate(self.parts)
-            for name, group in part.data_groups().items()
-        }
-        return self.parts[0].data_groups() | own
+    def data(self) -> Data:
+        return self.parts[0].data()
 
-    def _combine(self, lam: float, estimator: str, found: list[Complexity]) -> tuple[np.ndarray, Complexity]:
-        for label, one in zip(self.model.labels, found, strict=True):
+    def _combine(self, lam: float, estimator: str, found: Sequence[Complexity]) -> tuple[np.ndarray, Complexity]:
+        labelled = list(zip(map(str, self.model.labels), found, strict=True))
+        for label, one in labelled:
             if np.isnan(one.kl.value):
-                raise ValueError(
-                    f"Member {str(label)!r} has no code length, so it cannot be weighed. {' '.join(one.reasons)}"
-                )
+                raise ValueError(f"Member {label!r} has no code length, so it cannot be weighed. {explain(one.doubts)}")
         loss, kl = (np.array([getattr(one, name).value for one in found]) for name in ("loss", "kl"))
         log_weights, total = two_stage.RULES[estimator](lam, self.model.log_prior, -loss, kl)
         weights, cells = np.exp(log_weights), {}
@@ -163,59 +212,49 @@ class UnionProblem(ExactProblem):
                 moved = weights * evidence_errors * (loss - total.loss.value) * {"loss": 1, "kl": 1 / lam}.get(name, 0)
                 error = np.linalg.norm(np.r_[weights * [q.mcse for q in own], moved])
                 cells[name] = Quantity(cell.value, float(error), weakest(q.kind for q in own))
-        reasons = tuple(
-            f"{label}: {reason}" for label, one in zip(self.model.labels, found, strict=True) for reason in one.reasons
-        )
-        return log_weights, replace(total, **cells, reasons=reasons)  # type: ignore[arg-type]
+        doubts = tuple(doubt.within(label) for label, one in labelled for doubt in one.doubts)
+        return log_weights, replace(total, **cells, doubts=doubts)  # type: ignore[arg-type]
 
-    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
-        kinds = ["mdl" if estimator == "mdl" and not part.model.sampled else "gibbs" for part in self.parts]
-        estimates = [part.estimate(lam, kind, run) for part, kind in zip(self.parts, kinds, strict=True)]
-        log_weights, complexity = self._combine(lam, estimator, [one.complexity for one in estimates])
-        chains, draws = result.sample_shape(estimates[int(log_weights.argmax())].groups)
-        chosen = choose(log_weights, chains * draws, run.rng)
-        values = np.zeros((2, chains * draws))
-        groups = {
-            "posterior": result.draws_group({"member": chosen}, chains),
-            "weights": result.weights_group(log_weights, self.model.log_prior, self.model.labels),
-        }
-        for k, (part, kind, estimate) in enumerate(zip(self.parts, kinds, estimates, strict=True)):
-            groups |= result.nested(f"member_{k}", result.laid_out(kind, part.signed(estimate), part.record))
-            if (mine := chosen == k).any():
-                values[:, mine] = [
-                    result.stacked(estimate.groups, "information", name)[mine] for name in ("loss", "log_w")
-                ]
-        groups["information"] = result.information(
-            -values[0], values[1] + (log_weights - self.model.log_prior)[chosen], chains
-        )
-        attrs: dict[str, Any] = {
-            name: one.attrs[name] for one in estimates for name in ("restricted", "guarantee") if name in one.attrs
-        }
-        return Estimate(complexity, "two-stage code", groups, attrs)
+    def _solved_parts(self, lam: float, estimator: str, run: Run) -> list[Posterior]:
+        return [solve(part, lam, within(part.model, estimator), run) for part in self.parts]
 
-    def stored(self, lam: float, estimator: str, groups: Groups) -> dict[str, xr.Dataset]:
-        kept = all(f"member_{k}/pointwise" in groups for k in range(len(self.parts)))
-        return self.stored_pointwise(groups) if kept and estimator == "gibbs" else {}
-
-    def path(self, lams: np.ndarray, run: Run) -> tuple[list[Complexity], dict[str, xr.Dataset], str]:
-        rows = zip(*(part.path(lams, run)[0] for part in self.parts), strict=True)
-        return (
-            [self._combine(lam, "gibbs", list(found))[1] for lam, found in zip(lams, rows, strict=True)],
-            self.data_groups(),
-            "two-stage code",
-        )
-
-    def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
-        chosen = result.stacked(fit, "posterior", "member")
-        out = np.empty((chosen.size, np.arange(self.record.n)[rows].size))
+    def solved(self, lam: float, estimator: str, run: Run) -> Posterior:
+        parts = self._solved_parts(lam, estimator, run)
+        log_weights, complexity = self._combine(lam, estimator, [part.complexity for part in parts])
+        heaviest = parts[log_weights.argmax()]
+        chosen, log_lik = choose(log_weights, heaviest.size, run.rng), np.zeros(heaviest.size)
+        log_w = (log_weights - self.model.log_prior)[chosen]
         for k in np.unique(chosen):
-            out[chosen == k] = self.parts[k].pointwise(result.subfit(fit, f"member_{k}"), rows)[chosen == k]
-        return out
+            mine = chosen == k
+            log_lik[mine], log_w[mine] = parts[k].log_lik[mine], log_w[mine] + parts[k].log_ratios()[mine]
+        found = UnionPosterior(self, complexity, Draws({"member": chosen}, heaviest.draws.chains), log_lik, log_w)
+        found.method, found.parts = "two-stage code", parts
+        found.listing = Listing(self.model.labels, self.model.log_prior, log_weights)
+        found.restricted = any(part.restricted for part in parts)
+        found.guarantee = max(part.guarantee for part in parts)
+        return found
 
-    def predictive_terms(self, fit: Groups, rows: np.ndarray) -> np.ndarray:
-        log_weights = fit["weights"]["log_weight"].values
-        terms = [
-            log_weights[k] + self.parts[k].predictive_terms(result.subfit(fit, f"member_{k}"), rows)
-            for k in np.flatnonzero(log_weights > -700)
-        ]
-        return logsumexp(np.array(terms), axis=0)
+    def path(self, lams: np.ndarray, run: Run) -> Path:
+        rows = zip(*(trace(part, lams, run).rows for part in self.parts), strict=True)
+        return Path([self._combine(row[0].lam, "gibbs", row)[1] for row in rows], "two-stage code")
+
+    def max_log_lik(self) -> float:
+        return max(part.max_log_lik() for part in self.parts)  # type: ignore[attr-defined]
+
+    def leave_one_out(self, lam: float, estimator: str) -> LeftOut | None:
+        found = [part.leave_one_out(lam, estimator) if offers(part, ExactLeaveOneOut) else None for part in self.parts]
+        if not all(found):
+            return None
+        elpd, lppd, log_z = (np.transpose([getattr(one, name) for one in found]) for name in ("elpd", "lppd", "log_z"))
+        whole = [part.complexity for part in self._solved_parts(lam, estimator, Run().single())]
+        elpd, log_z = two_stage.predict(self.model.log_prior + log_z, elpd, estimator)
+        return LeftOut(elpd, logsumexp(self._combine(lam, estimator, whole)[0] + lppd, axis=1), log_z)
+
+    def sequential(self, lam: float, loss: str, order: np.ndarray) -> Sequence[np.ndarray] | None:
+        """The members have no parameter in common, so I-log has none to plug in."""
+        found = [part.sequential(lam, loss, order) if offers(part, Sequential) else None for part in self.parts]
+        if loss == "i-log" or not all(found):
+            return None
+        losses, log_z = np.array(found).transpose(1, 2, 0)
+        score, log_z = two_stage.predict(self.model.log_prior + log_z, -losses, loss)
+        return -score, log_z

@@ -9,13 +9,18 @@ import xarray as xr
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from infocomp import checks, result
-from infocomp.diagnostics.divergences import compute_divergence
-from infocomp.diagnostics.loo import loo
+from infocomp import checks
+from infocomp.binding import bind, unchecked
+from infocomp.core.doubts import warn
+from infocomp.core.origin import COVARIATES_ONLY
+from infocomp.core.run import SAMPLER_OPTIONS, Run
+from infocomp.core.solve import samples
+from infocomp.diagnostics.divergences import per_draw
+from infocomp.diagnostics.loo import LEAST_DRAWS, loo, needs_model
 from infocomp.diagnostics.summary import mean_divergence, summary, unit
-from infocomp.estimators import gibbs
-from infocomp.models import model_of
-from infocomp.protocol import Model
+from infocomp.estimators import fitted
+from infocomp.format.read import Fit, is_fit, read_all
+from infocomp.inputs import as_law, resolve
 
 RANKINGS = ["objective", "loo", "held_out", "rho_divergence"]
 
@@ -60,7 +65,8 @@ def compare(
     fits
         Fits by name.
     models
-        One model, or one per name. Needed for `test_data` and `reference`, and to cross-validate MDL.
+        One model, or one per name. Needed for `test_data` and `reference`, and to cross-validate MDL, unless the fits
+        can rebuild theirs.
     test_data
         New observations, or such data by name. A PyMC model with covariates takes a dict of new ``pm.Data`` and
         observed values, or a model built on them. Bambi takes a data frame, and `LinearRegression` a pair (X, y).
@@ -83,7 +89,8 @@ def compare(
         ``weight`` is ∝ exp(−objective/λ) when ranking by the objective, and the stacking weight for a score.
         ``score`` is the summed log predictive density, held out or leave-one-out; higher is better.
     """
-    names, table = list(result.named_fits(fits)), summary(fits, units=units)
+    stored, table = read_all(fits), summary(fits, units=units)
+    names = list(stored)
     one_lam = table["lam"].nunique() == 1
     if by is None:
         comparable = (
@@ -98,26 +105,24 @@ def compare(
     if (by == "held_out" and test_data is None) or (by == "rho_divergence" and reference is None):
         raise ValueError(f"by={by!r} needs {'test_data' if by == 'held_out' else 'reference'}.")
     given = _each(models, names, "models")
-    resolved: dict[int, Model] = {}
-
-    def model(name: Any) -> Model:
-        # A PyMC model that serves several fits is compiled once.
-        key = id(given[name])
-        resolved[key] = model_of(fits[name], resolved.get(key, given[name]))
-        return resolved[key]
-
+    compiled: dict[int, Any] = {}
+    for name, model in given.items():
+        if model is not None:
+            # A PyMC model that serves several fits is compiled once.
+            given[name] = compiled[id(model)] = compiled.get(id(model)) or unchecked(stored[name], model)
+    held_out, posteriors = test_data is not None and by != "loo", {}
+    if models is not None or held_out or reference is not None:
+        posteriors = {name: bind(stored[name], given[name]) for name in names}
     scores = None
-    if test_data is not None and by != "loo":
+    if held_out:
         tests = _each(test_data, names, "test_data")
-        scores = [np.ravel(model(name).held_out(fits[name], tests[name])) for name in names]
-    elif by == "loo" or all(_scored_at_once(fit) for fit in fits.values()):
-        found = [loo(fits[name], model(name) if models is not None else None, data=data) for name in names]
+        scores = [np.ravel(posteriors[name].held_out(tests[name])) for name in names]
+    elif by == "loo" or all(_scored_at_once(fit.alone()) for fit in stored.values()):
+        found = [loo(stored[name], given[name], data=data) for name in names]
         scores = [one.elpd_i.values.ravel() for one in found]
-        for name in table.index[[one.warning and by == "loo" for one in found]]:
-            table.loc[name, ["reliable", "reason"]] = (
-                False,
-                f"{table.loc[name, 'reason']} Its leave-one-out score is in doubt.".strip(),
-            )
+        doubted = [one.warning and by == "loo" for one in found]
+        table.loc[doubted, "reliable"] = False
+        table.loc[doubted, "reason"] = (table["reason"][doubted] + " Its leave-one-out score is in doubt.").str.strip()
     if scores is not None:
         if len({score.size for score in scores}) > 1:
             raise ValueError("The fits score different numbers of points, so their scores cannot be compared.")
@@ -126,8 +131,11 @@ def compare(
             table["score"] = points.sum(axis=1)
             table["score_se"] = np.sqrt(points.shape[1] * points.var(axis=1))
     if reference is not None:
-        measured = (compute_divergence(fits[name], model(name), reference=reference, rho=rho) for name in names)
-        table[["rho_divergence", "rho_divergence_mcse"]] = [mean_divergence(fit, "rho_divergence") for fit in measured]
+        law, rho, means = as_law(reference, "reference"), checks.fraction(rho, "rho", closed=True), []
+        for posterior in posteriors.values():
+            values, _, error, _ = per_draw(posterior, law, rho, np.random.default_rng(0))
+            means.append(mean_divergence(values, posterior.draws.chains, error))
+        table[["rho_divergence", "rho_divergence_mcse"]] = means
     cost = (table[by] if by in table else -table["score"]).to_numpy()
     order = np.argsort(cost, kind="stable")
     with np.errstate(invalid="ignore"):
@@ -151,53 +159,63 @@ def compare(
     return table
 
 
-def _scored_at_once(fit: xr.DataTree) -> bool:
+def _scored_at_once(fit: Fit) -> bool:
     """Whether leave-one-out needs neither the model nor refits."""
-    stored = "leave_one_out" in fit.children or ("pointwise" in fit.children and fit.attrs["estimator"] == "gibbs")
-    return (
-        stored
-        and "posterior" in fit.children
-        and not fit.attrs["no_pointwise"]
-        and fit.attrs["n"] > 1
-        and result.sample_size(fit) not in range(2, 25)
-    )
+    pointwise = fit.estimator != "variational" and not fit.record.no_pointwise and fit.record.n > 1
+    return pointwise and not needs_model(fit) and (fit.size == 1 or fit.size >= LEAST_DRAWS)
 
 
-def bayes_factor(first: Any, second: Any, data: Any = None, *, lam: float = 1.0, **options: Any) -> pd.Series:
+def bayes_factor(
+    first: Any,
+    second: Any,
+    data: Any = None,
+    *,
+    lam: float = 1.0,
+    potentials: Mapping[str, str] | None = None,
+    data_weights: Any = None,
+    nan_policy: str = "raise",
+    draws: int | None = None,
+    tune: int | None = None,
+    chains: int | None = None,
+    cores: int | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    target_accept: float | None = None,
+    sampler: str = "auto",
+) -> pd.Series:
     """The ratio of two models' evidence, Z(first) / Z(second).
 
     Parameters
     ----------
     first, second
         PyMC or Bambi models, classes, or Gibbs fits of them.
-    data, lam, **options
-        As in `gibbs`, for whichever is not yet fitted.
+    data, lam
+        These and the other arguments are those of `gibbs`, for whichever is not yet fitted.
 
     Returns
     -------
     pandas.Series
         ``bayes_factor``, ``log_bayes_factor``, the latter's ``mcse``, ``reliable`` and ``reason``.
     """
-    rng = checks.generator(options.pop("random_seed", None))
-    fits = {
-        name: one
-        if isinstance(one, xr.DataTree)
-        else gibbs(
-            one, data if isinstance(one, Model) and not one.holds_data else None, lam=lam, random_seed=rng, **options
-        )
-        for name, one in (("first", first), ("second", second))
-    }
-    table = summary(result.named_fits(fits))
+    run = Run.of(random_seed, draws, tune, chains, cores, progressbar, target_accept, sampler)
+    pair = {"first": first, "second": second}
+    models = {name: resolve(one, potentials) for name, one in pair.items() if not is_fit(one)}
+    if not any(map(samples, models.values())):
+        run.refuse(SAMPLER_OPTIONS, "Nothing is sampled for this Bayes factor")
+    checks.same_order(data=data, data_weights=data_weights)
+    with run.on_cores():
+        for name, model in models.items():
+            problem = model.given(None if model.holds_data else data, data_weights, nan_policy)
+            pair[name] = fitted(problem, checks.lam(lam), "gibbs", run)
+    fits = read_all(pair)
+    table = summary(fits)
     if table["lam"].nunique() > 1 or (table["estimator"] != "gibbs").any():
         raise ValueError("A Bayes factor needs two Gibbs fits at the same λ.")
     reasons = [f"{name.capitalize()}: {reason}" for name, reason in table["reason"].items() if reason]
-    if used := [
-        fit.attrs["prior_uses_data"]
-        for fit in fits.values()
-        if fit.attrs["prior_uses_data"] not in ("", result.COVARIATES_ONLY)
-    ]:
+    notes = [fit.record.prior_uses_data for fit in fits.values()]
+    if used := [note for note in notes if note not in ("", COVARIATES_ONLY)]:
         reasons.append(f"{used[0]} A Bayes factor needs priors that are fixed in advance.")
-        result.warn(reasons[-1:])
+        warn(reasons[-1])
     log_ratio = table["log_z"].iloc[0] - table["log_z"].iloc[1]
     with np.errstate(over="ignore"):
         values = [np.exp(log_ratio), log_ratio, np.hypot(*table["log_z_mcse"]), not reasons, " ".join(reasons)]

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from infocomp import checks, result
+from infocomp import checks
+from infocomp.binding import bind
+from infocomp.core.doubts import warn
+from infocomp.core.model import Posterior
+from infocomp.format.read import is_fit, read
+from infocomp.inputs import as_law
 from infocomp.laws.base import Law
 from infocomp.laws.divergence import Divergence, divergence
-from infocomp.laws.families import as_law
-from infocomp.models import model_of
 from infocomp.numerics.indices import blocks
-from infocomp.protocol import Model
-from infocomp.result import Groups
 
 # Without a formula, a regression's rows are sampled once draws × rows exceeds this.
 INTEGRALS = 400_000
@@ -22,35 +23,38 @@ INTEGRALS = 400_000
 FINE_ROWS = 64
 
 
-def _which(var_name: str | None) -> dict[str, str]:
-    """Only a model with several observed variables need take the option."""
-    return {} if var_name is None else {"var_name": var_name}
-
-
-def predictive(fit: xr.DataTree, model: Any = None, *, var_name: str | None = None) -> Any:
+def predictive(
+    fit: xr.DataTree, model: Any = None, *, data: Any = None, var_name: str | None = None, random_seed: Any = 0
+) -> Any:
     """The posterior mixture E_W p_θ, with SciPy's methods.
 
     It has ``pdf`` and ``logpdf`` or ``pmf`` and ``logpmf``, and ``cdf``, ``sf``, ``ppf``, ``interval`` and ``rvs``.
-    A regression has one distribution per row of the model's current covariates, and arguments broadcast against
-    the rows as they do for SciPy's array parameters. A sequence class gives a `SequenceModel`.
+    A regression has one distribution per row, and arguments broadcast against the rows as they
+    do for SciPy's array parameters. A sequence class gives a `SequenceModel`.
 
     Parameters
     ----------
     fit, model
-        A fit and the model that made it.
+        A fit, and the model that made it unless the fit can rebuild that.
+    data
+        New rows of covariates; by default the model's current ones. `LinearRegression` takes a matrix or a data frame,
+        Bambi a data frame, and a PyMC model a dict or a data frame by the names of its ``pm.Data``. A union takes one
+        of these for all its members, or a dict by their names.
     var_name
         The observed variable, if a PyMC model has several.
+    random_seed
+        For groups that the fit has not seen. Each draw gives them effects from their prior.
     """
-    return model_of(result.check(fit), model).predictive(fit, **_which(var_name))
+    return bind(fit, model).aimed(var_name, data, checks.generator(random_seed)).predictive()
 
 
-def credible_band(fit: xr.DataTree, model: Any, x: Any, *, prob: float = 0.94) -> xr.Dataset:
+def credible_band(fit: xr.DataTree, model: Any = None, x: Any = (), *, prob: float = 0.94) -> xr.Dataset:
     """The density at each of `x`, with a pointwise equal-tailed credible band.
 
     Parameters
     ----------
     fit, model
-        A fit and the model that made it. The model must have one distribution for all observations.
+        As for `predictive`. The model must have one distribution for all observations.
     x
         Where to evaluate.
     prob
@@ -61,22 +65,19 @@ def credible_band(fit: xr.DataTree, model: Any, x: Any, *, prob: float = 0.94) -
     xarray.Dataset
         ``mean``, ``lower`` and ``upper`` along ``x``.
     """
-    resolved = model_of(result.check(fit), model)
+    posterior = bind(fit, model)
     if not (x := checks.finite(x, "x").ravel()).size:
         raise ValueError("x is empty: give at least one value.")
     tail = (1 - checks.fraction(prob, "prob")) / 2
-    mean = resolved.predictive(fit)
+    mean = posterior.predictive()
     if getattr(mean, "shape", True) or mean.event_shape:
         raise checks.Unsupported(
             "A band needs one density on the line, but this model has covariates or several columns."
         )
-    densities = [np.exp(law.log_density(x[:, None]))[:, places] for law, places, _ in resolved.member_batches(fit)]
+    densities = [np.exp(law.log_density(x[:, None]))[:, places] for law, places, _ in posterior.member_batches()]
     lower, upper = np.quantile(np.concatenate(densities, axis=1), [tail, 1 - tail], axis=1)
-    return xr.Dataset(
-        {"mean": ("x", np.exp(mean.log_density(x))), "lower": ("x", lower), "upper": ("x", upper)},
-        {"x": x},
-        {"prob": prob},
-    )
+    band = {"mean": np.exp(mean.log_density(x)), "lower": lower, "upper": upper}
+    return xr.Dataset({name: ("x", values) for name, values in band.items()}, {"x": x}, {"prob": prob})
 
 
 def rho_divergence(
@@ -107,23 +108,23 @@ def rho_divergence(
     if checks.flag(return_error, "return_error"):
         return value, found.error[()]
     if (found.error > 0.01 * found.value + 1e-6).any():
-        result.warn([f"The divergence was found by {found.method} with an error of up to {found.error.max():.2g}."])
+        warn(f"The divergence was found by {found.method} with an error of up to {found.error.max():.2g}.")
     return value
 
 
 def per_draw(
-    fit: Groups, model: Model, reference: Law, rho: float, rng: np.random.Generator, **which: Any
+    posterior: Posterior, reference: Law, rho: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, float, str]:
     """D_ρ and D̄_ρ from `reference` to each draw, averaged over rows; the error of the first's mean; the method."""
-    values, error = np.empty((2, result.sample_size(fit))), 0.0
+    values, error = np.empty((2, posterior.size)), 0.0
     methods: list[str] = []
-    for members, places, draws in model.member_batches(fit, **which):
-        values[0, draws], values[1, draws], batch_error, method = per_batch(members, places, reference, rho, rng)
+    for members, places, draws in posterior.member_batches():
+        values[0, draws], values[1, draws], batch_error, method = _per_batch(members, places, reference, rho, rng)
         error, methods = error + batch_error * draws.size / values.shape[1], [*methods, method]
     return values[0], values[1], error, " and ".join(dict.fromkeys(methods))
 
 
-def per_batch(
+def _per_batch(
     members: Law, places: np.ndarray, reference: Law, rho: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, float, str]:
     """The same for draws that are the members at `places` of one batch."""
@@ -184,7 +185,7 @@ def compute_divergence(
     Parameters
     ----------
     fit, model
-        A fit and the model that made it.
+        As for `predictive`.
     reference
         A true distribution, with one per row for a regression, or another fit's `predictive`. The result is
         called ``rho_divergence``. Without it the fit's own predictive is used and the result is ``rho_spread``,
@@ -202,21 +203,12 @@ def compute_divergence(
         The new variable's attributes hold ``rho``, ``reference``, ``method`` and the ``error`` of its mean that
         is due to the integration.
     """
-    rho, resolved = checks.fraction(rho, "rho", closed=True), model_of(result.check(fit), model)
-    if isinstance(reference, xr.DataTree):
+    rho, stored, rng = checks.fraction(rho, "rho", closed=True), read(fit), checks.generator(random_seed)
+    posterior = bind(stored, model).aimed(var_name, None, rng)
+    if is_fit(reference):
         raise TypeError("reference must be a distribution. For another fit, pass ic.predictive(other_fit, its_model).")
-    which = _which(var_name)
-    law = as_law(resolved.predictive(fit, **which) if reference is None else reference, "reference")
-    values, _, error, method = per_draw(fit, resolved, law, rho, checks.generator(random_seed), **which)
-    family = getattr(law, "name", "") or type(reference).__name__
-    attrs = {
-        "rho": rho,
-        "reference": "the fit's own predictive" if reference is None else family,
-        "method": method,
-        "error": error,
-    }
-    fit = fit.copy()
-    fit["information"]["rho_spread" if reference is None else "rho_divergence"] = xr.DataArray(
-        xr.Variable(result.SAMPLE_DIMS, values.reshape(result.sample_shape(fit)), attrs)
-    )
-    return fit
+    law = as_law(posterior.predictive() if reference is None else reference, "reference")
+    values, _, error, method = per_draw(posterior, law, rho, rng)
+    source = "the fit's own predictive" if reference is None else getattr(law, "name", "") or type(reference).__name__
+    notes = {"rho": rho, "reference": source, "method": method, "error": error}
+    return stored.with_divergence("rho_spread" if reference is None else "rho_divergence", values, notes)

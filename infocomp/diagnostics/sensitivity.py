@@ -1,6 +1,7 @@
 """What the data taught each variable, and how far it leans on the prior and on the likelihood."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,26 +10,40 @@ import xarray as xr
 from scipy import stats
 from scipy.interpolate import PchipInterpolator
 
-from infocomp import result
+from infocomp.binding import bind
 from infocomp.checks import Unsupported
+from infocomp.core.arrays import Draws, Listing
+from infocomp.core.doubts import warn
+from infocomp.core.model import Posterior
+from infocomp.core.run import Run
+from infocomp.format.groups import arviz_tree
+from infocomp.format.read import read
 from infocomp.laws.base import Law
 from infocomp.laws.mixture import Mixture
-from infocomp.models import problem_of
 from infocomp.numerics.logspace import log
 from infocomp.numerics.montecarlo import mcse
-from infocomp.protocol import Run
+
+LEAST_DRAWS = 100
 
 
-def _gibbs_fit(fit: xr.DataTree, what: str, var_names: Any) -> dict[str, xr.Dataset]:
-    if result.check(fit).attrs["estimator"] == "mdl":
+def _posterior(fit: xr.DataTree, model: Any, data: Any, var_names: Any, what: str) -> tuple[Posterior, list[str]]:
+    """With the names of the variables to report."""
+    stored = read(fit)
+    if stored.alone().estimator == "mdl":
         raise Unsupported(f"{what} is about a posterior, and MDL gives a single member.")
-    result.need(fit, "posterior", "information")
-    posterior = fit["posterior"].to_dataset()
-    return {"posterior": posterior[result.variable_names(posterior, var_names)]}
+    return bind(stored, model, data), stored.alone().draws.named(var_names)
 
 
 def psense(
-    fit: xr.DataTree, model: Any = None, *, var_names: Any = None, data: Any = None, **options: Any
+    fit: xr.DataTree,
+    model: Any = None,
+    *,
+    var_names: Any = None,
+    data: Any = None,
+    coords: Mapping[str, Any] | None = None,
+    threshold: float = 0.05,
+    alphas: tuple[float, float] = (0.99, 1.01),
+    round_to: int = 3,
 ) -> pd.DataFrame:
     """ArviZ's power-scaling sensitivity table (Kallioinen and others 2024), right at any λ.
 
@@ -37,28 +52,27 @@ def psense(
     Parameters
     ----------
     fit, model
-        A Gibbs fit and the model that made it.
+        A Gibbs fit, and the model that made it unless the fit can rebuild that.
     var_names
         The variables to report.
     data
         The data, if they were too large to store on the fit.
-    **options
-        Passed to ``az.psense_summary``, such as ``threshold`` or ``round_to``.
+    coords, threshold, alphas, round_to
+        As in ``az.psense_summary``.
     """
     from arviz_stats import psense_summary
 
-    groups, chains = _gibbs_fit(fit, "Sensitivity", var_names), result.sample_shape(fit)[0]
-    if fit.attrs["estimator"] != "gibbs":
+    posterior, names = _posterior(fit, model, data, var_names, "Sensitivity")
+    if posterior.estimator != "gibbs":
         raise Unsupported("Power-scaling reweights a Gibbs posterior, which a variational fit is not.")
-    tempered = -result.stacked(fit, "information", "loss") / result.lam_of(fit)
     # ArviZ cannot smooth weights whose tail is tied, as it is for a flat prior or a list of members.
-    untied = np.linspace(0, 1e-5, tempered.size)
-    for name, values in (("log_prior", problem_of(fit, model, data).log_prior(fit)), ("log_likelihood", tempered)):
-        groups[name] = result.draws_group({"total": values + untied}, chains)
-    groups["posterior"] = groups["posterior"].drop_vars(result.SAMPLE_DIMS)
+    untied = np.linspace(0, 1e-5, posterior.size)
+    totals = {"log_prior": posterior.log_prior(), "log_likelihood": posterior.log_lik / posterior.complexity.lam}
+    groups = {name: Draws({"total": values + untied}, posterior.draws.chains) for name, values in totals.items()}
+    tree = arviz_tree(posterior=posterior.draws.only(names), **groups)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=FutureWarning, module="arviz_stats")
-        return psense_summary(xr.DataTree.from_dict(groups), **options)
+        return psense_summary(tree, coords=coords, threshold=threshold, alphas=alphas, round_to=round_to)
 
 
 def _log_density_of_draws(draws: np.ndarray, at: np.ndarray) -> np.ndarray:
@@ -128,13 +142,13 @@ def _gain(draws: np.ndarray, prior: Law | np.ndarray, chains: int) -> tuple[floa
     return max(series.mean() - flattery, 0.0), float(np.linalg.norm([mcse(series, chains), from_prior, 2 * flattery]))
 
 
-def _listed_gain(weights: xr.DataTree, name: str) -> tuple[float, float]:
+def _listed_gain(listing: Listing, name: str) -> tuple[float, float]:
     """The exact KL of the member, or of one of the parameters that describe the members."""
-    kinds = np.arange(weights.sizes["member"]) if name == "member" else weights[name].values
+    kinds = np.arange(listing.labels.size) if name == "member" else listing.values[name]
     kinds = np.unique(kinds, return_inverse=True)[1]
     posterior, prior = np.full((2, kinds.max() + 1), -np.inf)
-    np.logaddexp.at(posterior, kinds, weights["log_weight"].values)
-    np.logaddexp.at(prior, kinds, weights["log_prior"].values)
+    np.logaddexp.at(posterior, kinds, listing.log_weights)
+    np.logaddexp.at(prior, kinds, listing.log_prior)
     held = posterior > -np.inf
     return float(np.exp(posterior[held]) @ (posterior[held] - prior[held])), 0.0
 
@@ -151,7 +165,7 @@ def information_gain(
     Parameters
     ----------
     fit, model
-        A fit and the model that made it.
+        As for `psense`.
     var_names
         By default, the free variables of a PyMC model, or all of a class's.
     data
@@ -164,21 +178,19 @@ def information_gain(
     pandas.DataFrame
         ``kl`` and ``mcse``, with one row per number as in ``az.summary``.
     """
-    groups, chains = _gibbs_fit(fit, "Information gain", var_names), result.sample_shape(fit)[0]
-    if result.sample_size(fit) < 100:
-        raise ValueError("Information gain needs a fit with at least 100 draws.")
-    problem = problem_of(fit, model, data)
-    names = [
-        str(name) for name in groups["posterior"].data_vars if var_names is not None or name not in problem.derived
-    ]
-    run, listed = Run.of(random_seed, progressbar=False), fit["weights"].coords if "weights" in fit.children else ()
-    rows = {name: _listed_gain(fit["weights"], name) for name in names if name in listed}
-    names = [name for name in names if name not in rows]
-    for name, prior in problem.prior_marginals(names, run) if names else ():
-        for label, index, draws in result.elements(groups, name):
+    posterior, names = _posterior(fit, model, data, var_names, "Information gain")
+    if posterior.size < LEAST_DRAWS:
+        raise ValueError(f"Information gain needs a fit with at least {LEAST_DRAWS} draws.")
+    names = [name for name in names if var_names is not None or name in posterior.names(derived=False)]
+    rows = {}
+    if listing := posterior.listing:
+        rows = {name: _listed_gain(listing, name) for name in names if name in ("member", *listing.values)}
+    names, run = [name for name in names if name not in rows], Run.of(random_seed, progressbar=False)
+    for name, prior in posterior.prior_marginals(names, run) if names else ():
+        for label, index, draws in posterior.draws.elements(name):
             place: Any = (slice(None), *(i % length for i, length in zip(index, prior.shape[1:], strict=True)))
-            rows[label] = _gain(draws, prior[place], chains)
+            rows[label] = _gain(draws, prior[place], posterior.draws.chains)
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["kl", "mcse"])
     if unknown := list(table.index[~np.isfinite(table["mcse"])]):
-        result.warn([f"The posterior of {unknown} lies where the prior has too few draws to tell its density."])
+        warn(f"The posterior of {unknown} lies where the prior has too few draws to tell its density.")
     return table

@@ -7,8 +7,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from infocomp import checks, result
-from infocomp.quantities import MONTE_CARLO, QUANTITIES
+from infocomp import checks
+from infocomp.core.arrays import GaussianFit
+from infocomp.core.doubts import explain
+from infocomp.core.model import Posterior
+from infocomp.core.quantities import MONTE_CARLO, QUANTITIES
+from infocomp.format.read import Fit, is_fit, read
+from infocomp.numerics.montecarlo import mcse
 
 
 def unit(units: str) -> float:
@@ -16,14 +21,16 @@ def unit(units: str) -> float:
     return 1.0 if checks.choice(units, "units", ["nats", "bits"]) == "nats" else 1 / np.log(2)
 
 
-def table(fit: xr.DataTree, units: str) -> pd.DataFrame:
+def table(fit: Fit, units: str) -> pd.DataFrame:
     """One row for a fit, or one per λ of a path."""
-    group = result.check(fit, path=None)["complexity"]
-    names = [name + end for name in (*QUANTITIES, "wbic") if name in group for end in ("", "_mcse")]
-    columns = {"estimator": fit.attrs["estimator"], "lam": np.atleast_1d(group["lam"].values)}
-    columns |= {name: group[name].values * unit(units) for name in names}
-    columns |= {"kind": group["objective"].attrs["kind"], "reliable": group["reliable"].values}
-    return pd.DataFrame(columns | {"reason": np.atleast_1d(group["reason"].values).astype(str)})
+    columns: dict[str, Any] = {"estimator": fit.estimator, "lam": [row.lam for row in fit.rows]}
+    pairs = {
+        name: np.array([(getattr(r, name).value, getattr(r, name).mcse) for r in fit.rows]).T for name in QUANTITIES
+    }
+    for name, (value, error) in (pairs | ({"wbic": fit.wbic} if fit.is_path else {})).items():
+        columns |= {name: value * unit(units), f"{name}_mcse": error * unit(units)}
+    columns |= {"kind": fit.complexity.objective.kind, "reliable": [not row.doubts for row in fit.rows]}
+    return pd.DataFrame(columns | {"reason": [explain(row.doubts) for row in fit.rows]})
 
 
 def summary(fit: xr.DataTree | Mapping[Any, xr.DataTree], *, units: str = "nats") -> pd.DataFrame:
@@ -41,37 +48,28 @@ def summary(fit: xr.DataTree | Mapping[Any, xr.DataTree], *, units: str = "nats"
     pandas.DataFrame
         ``kind`` says whether a number is exact, a Monte Carlo estimate, an approximation or a bound.
     """
-    if isinstance(fit, Mapping) and not isinstance(fit, xr.DataTree | xr.Dataset):
+    if isinstance(fit, Mapping) and not is_fit(fit):
         if not fit:
             raise ValueError("There are no fits to summarise.")
-        return pd.concat([table(result.check(one), units) for one in fit.values()]).set_axis(list(fit))
-    group = result.check(fit, path=None)["complexity"]
-    if "lam" in group.dims:
-        return table(fit, units).drop(columns="estimator").set_index("lam")
-    rows: dict[str, tuple[Any, ...]] = {
-        name: (float(group[name]) * unit(units), float(group[f"{name}_mcse"]) * unit(units), group[name].attrs["kind"])
-        for name in QUANTITIES
-    }
-    if "variational" in fit.children:
-        rows["gap"] = (
-            *(float(fit["variational"][name]) * unit(units) for name in ("gap", "gap_mcse")),
-            MONTE_CARLO,
-        )
-    for name in ("rho_divergence", "rho_spread"):
-        if "information" in fit.children and name in fit["information"]:
-            rows[name] = (*mean_divergence(fit, name), MONTE_CARLO)
+        return pd.concat([table(read(one), units) for one in fit.values()]).set_axis(list(fit))
+    stored, factor = read(fit, path=None), unit(units)
+    if stored.is_path:
+        return table(stored, units).drop(columns="estimator").set_index("lam")
+    complexity = stored.complexity
+    cells = {name: getattr(complexity, name) for name in QUANTITIES}
+    rows = {name: (cell.value * factor, cell.mcse * factor, cell.kind) for name, cell in cells.items()}
+    if gaussian := stored.detail(Posterior, GaussianFit):
+        rows["gap"] = (gaussian.gap * factor, gaussian.gap_mcse * factor, MONTE_CARLO)
+    for name, (values, error) in stored.divergences().items():
+        rows[name] = (*mean_divergence(values.ravel(), len(values), error), MONTE_CARLO)
     frame = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "mcse", "kind"])
-    frame.columns.name = f"{fit.attrs['estimator']}, λ = {result.lam_of(fit):g}"
-    frame["reliable"] = bool(group["reliable"])
-    return frame if group["reliable"] else frame.assign(reason=str(group["reason"].values))
+    frame.columns.name = f"{stored.estimator}, λ = {complexity.lam:g}"
+    frame["reliable"] = not complexity.doubts
+    return frame.assign(reason=explain(complexity.doubts)) if complexity.doubts else frame
 
 
-def mean_divergence(fit: xr.DataTree, name: str) -> tuple[float, float]:
-    """The mean over draws of a stored divergence, and its error from the draws and from the integration."""
-    from infocomp.numerics.montecarlo import mcse
-
-    values = result.stacked(fit, "information", name)
+def mean_divergence(values: np.ndarray, chains: int, error: float) -> tuple[float, float]:
+    """The mean over draws of a divergence, and its error from the draws and from the integration."""
     if not np.isfinite(values).all():
         return float(values.mean()), np.nan
-    noise = mcse(values, result.sample_shape(fit, "information")[0]) if values.size > 1 else 0.0
-    return float(values.mean()), float(np.hypot(noise, fit["information"][name].attrs["error"]))
+    return float(values.mean()), float(np.hypot(mcse(values, chains) if values.size > 1 else 0.0, error))

@@ -3,7 +3,7 @@
 The risk is the expected log-form divergence E_X E_W D̄_ρ(q‖p_θ). It also bounds the plain D_ρ, and both forms for
 the predictive. For a sequence class it is the divergence between laws of whole sequences, per symbol.
 
-Every function that takes a model and a truth also takes these options:
+The functions that take a model and a truth share these options:
 
 ``gap``
     A bound, in nats, on how far the estimator's objective is above its minimum.
@@ -13,6 +13,7 @@ Every function that takes a model and a truth also takes these options:
     For a PyMC model, whose resolvability is sampled. It enters bounds three standard errors up.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,13 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import gammaln, xlogy
 
-from infocomp import checks, result
+from infocomp import checks
 from infocomp.checks import Unsupported
+from infocomp.core.covers import Discretisation
+from infocomp.core.doubts import explain, warn
 from infocomp.guarantees import inequalities
-from infocomp.guarantees.covers import Discretisation, upper_discretisation
-from infocomp.guarantees.geometry import RESTRICTED, SAFETY, Geometry
+from infocomp.guarantees.covers import upper_discretisation
+from infocomp.guarantees.geometry import Geometry, Resolvability
 from infocomp.laws.markov import MarkovSource
 from infocomp.numerics.logspace import log, logsumexp, times
 
@@ -46,27 +49,29 @@ __all__ = [
 ]
 
 
-def _setting(
-    model: Any, truth: Any, n: int, lam: float, estimator: str, *, gap: float | None = None, **options: Any
-) -> tuple[Geometry, float, str]:
-    """The geometry, the resolvability as it enters a bound, and why no bound holds, if none does."""
-    geometry = Geometry(model, truth, n, **options)
-    r, error, obstacle = geometry.resolvability(checks.lam(lam), estimator)
-    if gap is not None:
-        r = r + max(checks.real(gap, "gap"), 0.0) / n
-        obstacle = obstacle.replace(RESTRICTED, "").strip()
-    return geometry, r + SAFETY * error, obstacle
+def _with_gap(geometry: Geometry, lam: float, estimator: str, gap: float | None) -> Resolvability:
+    found = geometry.resolvability(checks.lam(lam), estimator)
+    if gap is None:
+        return found
+    return replace(found, value=found.value + max(checks.real(gap, "gap"), 0.0) / geometry.n, restricted=False)
 
 
-def _covered(*arguments: Any, **options: Any) -> tuple[Geometry, float]:
-    geometry, r, obstacle = _setting(*arguments, **options)
-    if obstacle:
-        raise Unsupported(obstacle)
-    return geometry, r
+def _covered(geometry: Geometry, lam: float, estimator: str, gap: float | None) -> float:
+    """The resolvability as it enters a bound, if any bound holds."""
+    if (found := _with_gap(geometry, lam, estimator, gap)).obstacle:
+        raise Unsupported(found.obstacle)
+    return found.safe
 
 
 def resolvability(
-    model: Any, truth: Any, *, n: int, lam: float = 1.0, estimator: str = "gibbs", **options: Any
+    model: Any,
+    truth: Any,
+    *,
+    n: int,
+    lam: float = 1.0,
+    estimator: str = "gibbs",
+    potentials: Any = None,
+    random_seed: Any = 0,
 ) -> float:
     """r_λ, the least of E_W KL(q‖p_θ) + λ·KL(W‖π)/n over the posteriors that the estimator can return.
 
@@ -82,14 +87,23 @@ def resolvability(
     estimator
         ``"gibbs"``, ``"mdl"`` or ``"variational"``.
     """
-    geometry = Geometry(model, truth, n, **options)
-    value = geometry.resolvability(checks.lam(lam), estimator)[0]
-    result.warn(geometry.doubts)
-    return value
+    found = Geometry.of(model, truth, n, potentials, random_seed).resolvability(checks.lam(lam), estimator)
+    warn(explain(found.doubts))
+    return found.value
 
 
 def risk(
-    model: Any, truth: Any, *, n: int, lam: float = 1.0, estimator: str = "gibbs", rho: float = 0.5, **options: Any
+    model: Any,
+    truth: Any,
+    *,
+    n: int,
+    lam: float = 1.0,
+    estimator: str = "gibbs",
+    rho: float = 0.5,
+    gap: float | None = None,
+    discretisation: Any = None,
+    potentials: Any = None,
+    random_seed: Any = 0,
 ) -> pd.DataFrame:
     """Every bound on the risk, with the tightest marked and a reason for each that does not apply.
 
@@ -102,7 +116,9 @@ def risk(
         ``master``; columns ``bound``, ``applies``, ``tightest`` and ``reason``.
     """
     rho = checks.fraction(rho, "rho")
-    geometry, r, obstacle = _setting(model, truth, n, lam, estimator, **options)
+    geometry = Geometry.of(model, truth, n, potentials, random_seed, discretisation)
+    found = _with_gap(geometry, lam, estimator, gap)
+    r, obstacle = found.safe, found.obstacle
     rows = (
         dict.fromkeys(inequalities.BOUNDS, (np.nan, obstacle))
         if obstacle
@@ -125,29 +141,51 @@ def master(
     alpha: float = 1.0,
     estimator: str = "gibbs",
     rho: float = 0.5,
-    **options: Any,
+    gap: float | None = None,
+    discretisation: Any = None,
+    potentials: Any = None,
+    random_seed: Any = 0,
 ) -> float:
     """The master bound at one γ ≥ max(ρ, 1/λ) and 0 < α ≤ 1, with its middle term replaced by a `floor`."""
     if checks.positive(alpha, "alpha") > 1:
         raise ValueError("alpha must be at most 1: above it the bound only grows, and may be infinite.")
-    geometry, r = _covered(model, truth, n, lam, estimator, **options)
+    geometry = Geometry.of(model, truth, n, potentials, random_seed, discretisation)
+    r = _covered(geometry, lam, estimator, gap)
     return inequalities.master_at(geometry, r, lam, checks.fraction(rho, "rho"), checks.positive(gamma, "gamma"), alpha)
 
 
-def floor(model: Any, truth: Any, *, n: int, penalty: float, **options: Any) -> float:
+def floor(
+    model: Any,
+    truth: Any,
+    *,
+    n: int,
+    penalty: float,
+    discretisation: Any = None,
+    potentials: Any = None,
+    random_seed: Any = 0,
+) -> float:
     """A lower bound on E (loss + penalty·KL + ℓ_q)/n for any posterior. It is negative only below 1."""
     if checks.real(penalty, "penalty") < 0:
         raise ValueError(f"penalty must not be negative, not {penalty}.")
-    return inequalities.floor(Geometry(model, truth, n, **options), penalty)
+    return inequalities.floor(Geometry.of(model, truth, n, potentials, random_seed, discretisation), penalty)
 
 
 def localised(
-    model: Any, truth: Any, *, n: int, lam: float, alpha: float = 0.5, estimator: str = "gibbs", **options: Any
+    model: Any,
+    truth: Any,
+    *,
+    n: int,
+    lam: float,
+    alpha: float = 0.5,
+    estimator: str = "gibbs",
+    gap: float | None = None,
+    potentials: Any = None,
+    random_seed: Any = 0,
 ) -> float:
     """The localised bound, at ρ = 1/λ. It counts only the prior's mass near the truth, which removes a factor ln n."""
-    return inequalities.localised(
-        *_covered(model, truth, n, lam, estimator, **options), lam, 1 / lam, checks.fraction(alpha, "alpha")
-    )
+    geometry = Geometry.of(model, truth, n, potentials, random_seed)
+    r = _covered(geometry, lam, estimator, gap)
+    return inequalities.localised(geometry, r, lam, 1 / lam, checks.fraction(alpha, "alpha"))
 
 
 def prior_decay(
@@ -159,29 +197,50 @@ def prior_decay(
     gamma: float | None = None,
     estimator: str = "gibbs",
     rho: float = 0.5,
-    **options: Any,
+    gap: float | None = None,
+    discretisation: Any = None,
+    potentials: Any = None,
+    random_seed: Any = 0,
 ) -> float:
     """The bound for λ ≤ 1, which needs Σ π^s to be finite for some s < 1. By default it is minimised over γ ≥ 1/λ."""
     gamma = None if gamma is None else checks.positive(gamma, "gamma")
-    return inequalities.prior_decay(
-        *_covered(model, truth, n, lam, estimator, **options), lam, checks.fraction(rho, "rho"), gamma
-    )
+    geometry = Geometry.of(model, truth, n, potentials, random_seed, discretisation)
+    r = _covered(geometry, lam, estimator, gap)
+    return inequalities.prior_decay(geometry, r, lam, checks.fraction(rho, "rho"), gamma)
 
 
 def weak_convergence(
-    model: Any, truth: Any, *, n: int, lam: float = 1.0, estimator: str = "gibbs", **options: Any
+    model: Any,
+    truth: Any,
+    *,
+    n: int,
+    lam: float = 1.0,
+    estimator: str = "gibbs",
+    gap: float | None = None,
+    potentials: Any = None,
+    random_seed: Any = 0,
 ) -> float:
     """For λ ≥ 1 and any one f with values in [−1, 1]: a bound on E ``|E_W E_θ f − the sample mean of f|``."""
-    geometry, r = _covered(model, truth, n, lam, estimator, **options)
+    geometry = Geometry.of(model, truth, n, potentials, random_seed)
+    r = _covered(geometry, lam, estimator, gap)
     if lam < 1 or isinstance(geometry.truth.law, MarkovSource):
         raise Unsupported("Weak convergence needs λ ≥ 1 and independent observations.")
     a = r + np.log(2) / n
     return float(2 * a + np.sqrt(2 * a))
 
 
-def redundancy(model: Any, truth: Any, *, n: int, estimator: str = "mdl", **options: Any) -> float:
+def redundancy(
+    model: Any,
+    truth: Any,
+    *,
+    n: int,
+    estimator: str = "mdl",
+    gap: float | None = None,
+    potentials: Any = None,
+    random_seed: Any = 0,
+) -> float:
     """A bound on the expected excess code length per observation over the truth's own code (Barron and Cover 1991)."""
-    return _covered(model, truth, n, 1.0, estimator, **options)[1]
+    return _covered(Geometry.of(model, truth, n, potentials, random_seed), 1.0, estimator, gap)
 
 
 def hellinger(divergence: Any, rho: float) -> tuple[Any, Any]:

@@ -1,6 +1,7 @@
 """Bounds that hold with high probability and need only the data."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -10,20 +11,19 @@ import xarray as xr
 from scipy import stats
 from scipy.special import xlogy
 
-from infocomp import checks, result
+from infocomp import checks
+from infocomp.binding import bind
 from infocomp.checks import Unsupported
-from infocomp.classes.countable import Countable
-from infocomp.classes.finite import FiniteModel
+from infocomp.core.arrays import Draws
+from infocomp.core.capabilities import BoundedLikelihood, Listed, Nonparametric, Sampled, offers
+from infocomp.core.doubts import explain
+from infocomp.core.model import Model, Posterior
+from infocomp.format.groups import dataset
 from infocomp.guarantees.bounds import bounded_loss
-from infocomp.models import need_pointwise, problem_of
 from infocomp.numerics.montecarlo import mcse
-from infocomp.protocol import Problem
-from infocomp.quantities import APPROXIMATION
 
 # The share of δ that covers Monte Carlo error, where there is any.
 MONTE_CARLO_SHARE = 0.1
-# The most that Laplace's method has been found to err on one piece, in nats.
-LAPLACE_ERROR = 0.15
 # Families whose maximum likelihood SciPy finds by formula; a numerical maximum could fall short of the true one.
 SOLVED_FAMILIES = ("norm", "expon", "uniform", "laplace")
 # Losses in [0, 1], from the log probability of what was observed.
@@ -33,43 +33,53 @@ LOSSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def _refuse(fit: xr.DataTree, problem: Problem) -> None:
-    record, complexity = result.record_of(fit), fit["complexity"]
-    need_pointwise(record.no_pointwise, record.n, "A certificate")
-    obstacles = {
-        f"{record.prior_uses_data} A certificate needs a prior that was fixed in advance.": record.prior_uses_data,
-        "A certificate needs independent observations, and a sequence is only one.": not problem.exchangeable,
-        "A certificate needs unweighted observations.": fit.attrs["weights_fingerprint"],
-        f"The fit's KL is not reliable. {complexity['reason'].values}": not complexity["reliable"],
-        f"{fit.attrs['method']} gives no posterior with a known KL, so nothing can be certified.": (
-            "guarantee" in fit.attrs or (fit.attrs["estimator"] == "mdl" and problem.model.sampled)
-        ),
-    }
-    for reason, holds in obstacles.items():
-        if holds:
-            raise Unsupported(reason)
+def _refuse(posterior: Posterior) -> None:
+    record, doubts = posterior.problem.record, posterior.complexity.doubts
+    record.need_pointwise("A certificate")
+    if record.prior_uses_data:
+        raise Unsupported(f"{record.prior_uses_data} A certificate needs a prior that was fixed in advance.")
+    if not posterior.problem.exchangeable:
+        raise Unsupported("A certificate needs independent observations, and a sequence is only one.")
+    if record.weights_fingerprint:
+        raise Unsupported("A certificate needs unweighted observations.")
+    if doubts:
+        raise Unsupported(f"The fit's KL is not reliable. {explain(doubts)}")
+    if posterior.guarantee or (posterior.estimator == "mdl" and offers(posterior.model, Sampled)):
+        raise Unsupported(f"{posterior.method} gives no posterior with a known KL, so nothing can be certified.")
 
 
-def _mean_loss(fit: xr.DataTree, problem: Problem, loss: Any, low: float, high: float) -> tuple[float, float]:
+def _kl_error(posterior: Posterior) -> tuple[float, str]:
+    """How far the fit's KL may be too low, and the assumption behind that."""
+    if offers(posterior.model, Nonparametric):
+        return posterior.model.kl_error(posterior)
+    return max(map(_kl_error, posterior.parts), default=(0.0, ""))
+
+
+def _mean_loss(posterior: Posterior, loss: Any, low: float, high: float) -> tuple[float, float]:
     """The loss scaled to [0, 1], averaged over observations and the posterior, and its Monte Carlo error."""
-    weights, groups = None, fit
-    if isinstance(problem.model, FiniteModel) and not callable(loss):
-        weights = fit["weights"]["weight"].values
-        groups = {"posterior": result.draws_group({"member": np.flatnonzero(weights)}, 1)}
-    chains, draws = result.sample_shape(groups)
+    record, chains, weights = posterior.problem.record, posterior.draws.chains, None
+    if posterior.listing and not callable(loss):
+        weights = np.exp(posterior.listing.log_weights)
+        held = np.flatnonzero(weights)
+        if posterior.parts:
+            means, errors = np.array([_mean_loss(posterior.parts[k], loss, low, high) for k in held.tolist()]).T
+            return float(weights[held] @ means), float(weights[held] @ errors)
+        if offers(posterior.model, Listed):
+            posterior = replace(posterior, draws=Draws({"member": held}, 1), log_lik=np.zeros(held.size))
+        else:
+            weights = None
     if callable(loss):
-        values = checks.finite(loss(fit["posterior"].to_dataset()), "The loss")
-        if values.shape[:2] != (chains, draws) or values[0, 0].size != problem.record.n:
+        values, shape = checks.finite(loss(dataset(posterior.draws)), "The loss"), (chains, posterior.size // chains)
+        if values.shape[:2] != shape or values[0, 0].size != record.n:
             raise ValueError(
-                f"loss must return chains × draws × observations, {(chains, draws, problem.record.n)}, "
-                f"not {values.shape}."
+                f"loss must return chains × draws × observations, {(*shape, record.n)}, not {values.shape}."
             )
-        blocks: Any = [[values.reshape(chains * draws, -1)]]
+        blocks: Any = [[values.reshape(posterior.size, -1)]]
     else:
         function = LOSSES.get(checks.choice(loss, "loss", [*LOSSES, "log"]), np.negative)
-        if loss != "log" and problem.record.measure != "mass":
+        if loss != "log" and record.measure != "mass":
             raise Unsupported(f"loss={loss!r} needs discrete observations.")
-        blocks = (map(function, parts) for _, parts in problem.pointwise_blocks(groups))
+        blocks = (map(function, parts) for _, parts in posterior.pointwise_blocks())
 
     def scaled_sums(part: np.ndarray) -> np.ndarray:
         if part.min() < low - 1e-12 or part.max() > high + 1e-12:
@@ -78,29 +88,27 @@ def _mean_loss(fit: xr.DataTree, problem: Problem, loss: Any, low: float, high: 
             )
         return (part - low).sum(axis=1) / (high - low)
 
-    means = np.sum([np.concatenate(list(map(scaled_sums, parts))) for parts in blocks], axis=0) / problem.record.n
+    means = np.sum([np.concatenate(list(map(scaled_sums, parts))) for parts in blocks], axis=0) / record.n
     if weights is not None:
         return float(weights[weights > 0] @ means), 0.0
-    if means.size == 1 and fit.attrs["estimator"] == "mdl":
+    if means.size == 1 and posterior.estimator == "mdl":
         return float(means[0]), 0.0
     # Draws can all miss a rare large loss, which their variance cannot show.
     return float(means.mean()), float(np.nan_to_num(mcse(means, chains)) + 2 / means.size)
 
 
-def _ceiling(
-    fit: xr.DataTree, problem: Problem, family: Any, max_density: Any, lipschitz: Any, support: Any
-) -> tuple[float, str]:
+def _ceiling(posterior: Posterior, family: Any, max_density: Any, lipschitz: Any, support: Any) -> tuple[float, str]:
     """U, a bound on the data's log-likelihood under the truth, and the assumption behind it."""
+    problem, law = posterior.problem, posterior.predictive()
     x, n, found = problem.responses, problem.record.n, []
-    plain = _has_no_rows(fit, problem)
+    # With covariates, a truth could give every observation probability one.
+    plain = not law.shape and not law.event_shape
     if not plain and (lipschitz is not None or not isinstance(family, Real | None)):
         raise Unsupported(
             "With covariates or several columns, give max_density=, or family= as a maximised log-likelihood."
         )
-    if isinstance(family, Countable):
-        found.append((family.given(x).ceiling, "The truth is a member of the given family."))
-    elif isinstance(family, FiniteModel):
-        found.append((family.given(x).totals.max(), "The truth is a member of the given family."))  # type: ignore[attr-defined]
+    if isinstance(family, Model) and offers(best := family.given(x), BoundedLikelihood):
+        found.append((best.max_log_lik(), "The truth is a member of the given family."))
     elif getattr(family, "name", "") in SOLVED_FAMILIES:
         found.append((family.logpdf(x, *family.fit(x)).sum(), f"The truth lies in the family {family.name}."))
     elif family is not None:
@@ -111,16 +119,16 @@ def _ceiling(
             (n * np.log(checks.positive(max_density, "max_density")), f"The true density is at most {max_density:g}.")
         )
     if lipschitz is not None:
-        low, high = checks.interval(
-            getattr(problem.model, "support", (0, 1)) if support is None else support, "support"
-        )
+        if support is None:
+            support = problem.model.support if offers(problem.model, Nonparametric) else (0, 1)
+        low, high = checks.interval(support, "support")
         if x.min() < low or x.max() > high:
             raise ValueError(f"The data lie outside support ({low:g}, {high:g}).")
         slope = checks.real(lipschitz, "lipschitz") * (high - low) ** 2
         sizes = np.unique(np.geomspace(1, 4 * n, 60).astype(int))
         counts = [np.histogram(x, k, (low, high))[0] for k in sizes]
-        best = min(xlogy(c, c.size * c / n / (high - low)).sum() + n * np.log1p(slope / (2 * c.size)) for c in counts)
-        found.append((best, f"The true density is {lipschitz:g}-Lipschitz on [{low:g}, {high:g}]."))
+        most = min(xlogy(c, c.size * c / n / (high - low)).sum() + n * np.log1p(slope / (2 * c.size)) for c in counts)
+        found.append((most, f"The true density is {lipschitz:g}-Lipschitz on [{low:g}, {high:g}]."))
     if problem.record.measure == "mass":
         ties = np.unique(x, return_counts=True)[1]
         found.append((xlogy(ties, ties / n).sum() if plain else 0.0, ""))
@@ -130,12 +138,6 @@ def _ceiling(
             "max_density= or lipschitz=; certify a bounded loss=; or get a lower bound from ic.held_out_divergence."
         )
     return min(found)
-
-
-def _has_no_rows(fit: xr.DataTree, problem: Problem) -> bool:
-    """With covariates, a truth could give every observation probability one."""
-    law = problem.model.predictive(fit)
-    return not law.shape and not law.event_shape
 
 
 def certify(
@@ -161,7 +163,7 @@ def certify(
     Parameters
     ----------
     fit, model
-        A fit and the model that made it.
+        As for `predictive`.
     delta
         The probability of failure. A tenth of it covers Monte Carlo error, where there is any.
     loss
@@ -188,55 +190,39 @@ def certify(
     pandas.Series
         ``bound``, the ``quantity`` that it bounds, ``vacuous``, its ingredients, and its ``assumptions``.
     """
-    delta, problem = checks.fraction(delta, "delta"), problem_of(result.check(fit), model, data)
-    _refuse(fit, problem)
-    n = problem.record.n
-    table = {name: float(v) for name, v in fit["complexity"].data_vars.items() if name != "reason"}
+    delta, posterior = checks.fraction(delta, "delta"), bind(fit, model, data)
+    _refuse(posterior)
+    problem, complexity, (allowance, approximation) = posterior.problem, posterior.complexity, _kl_error(posterior)
+    n, kl, kl_mcse = problem.record.n, complexity.kl.value + allowance, complexity.kl.mcse
     assumptions = ["The observations are independent and identically distributed, and the prior was fixed in advance."]
-    if fit["complexity"]["kl"].attrs["kind"] == APPROXIMATION:
-        table["kl"] += LAPLACE_ERROR * max(
-            float(node["pieces"].max()) for node in fit.subtree if "pieces" in node.data_vars
-        )
-        assumptions.append(f"Laplace's method errs by at most {LAPLACE_ERROR} nats a piece.")
+    assumptions.append(approximation)
     if loss is None:
         if problem.record.measure not in ("mass", "density"):
             raise Unsupported("A divergence needs a likelihood. Certify the loss itself with loss= and loss_range=.")
-        ceiling, assumption = _ceiling(fit, problem, family, max_density, lipschitz, support)
+        ceiling, assumption = _ceiling(posterior, family, max_density, lipschitz, support)
         assumptions.append(assumption)
-        mean = table["loss"]
-        error = table["loss_mcse"]
+        mean, error = complexity.loss.value, complexity.loss.mcse
         choices = [checks.fraction(value, "rho") for value in checks.several(rho, "rho")]
     else:
         low, high = checks.interval(loss_range, "loss_range")
-        mean, error = _mean_loss(fit, problem, loss, low, high)
+        mean, error = _mean_loss(posterior, loss, low, high)
         choices = [None] if eta is None else [checks.positive(value, "eta") for value in checks.several(eta, "eta")]  # type: ignore[list-item]
-    spent = MONTE_CARLO_SHARE * delta * (error > 0 or table["kl_mcse"] > 0)
+    spent = MONTE_CARLO_SHARE * delta * (error > 0 or kl_mcse > 0)
     margin, each = stats.norm.isf(spent / 2) if spent else 0.0, (delta - spent) / len(choices)
     if spent:
         assumptions.append("The Monte Carlo errors are normal.")
-    kl, upper = table["kl"] + margin * table["kl_mcse"], mean + margin * error
+    safe_kl, upper = kl + margin * kl_mcse, mean + margin * error
     if loss is None:
-        bound, chosen = min(((r * (ceiling + upper) + kl - np.log(each)) / (n * r * (1 - r)), r) for r in choices)
+        bound, chosen = min(((r * (ceiling + upper) + safe_kl - np.log(each)) / (n * r * (1 - r)), r) for r in choices)
         if bound < 0:
             raise ValueError(f"The fit explains the data better than any truth that was assumed could. {assumption}")
         # D_ρ is at most 1/(ρ(1−ρ)), and a bound B on the log form implies this one on it.
         plain = -np.expm1(-chosen * (1 - chosen) * bound) / (chosen * (1 - chosen))
-        found = {
-            "bound": bound,
-            "quantity": "log-form ρ-divergence",
-            "vacuous": not np.isfinite(bound),
-            "rho": chosen,
-            "rho_divergence": plain,
-        }
+        found = {"bound": bound, "quantity": "log-form ρ-divergence", "vacuous": not np.isfinite(bound)}
+        found |= {"rho": chosen, "rho_divergence": plain}
     else:
-        scaled = min(bounded_loss(float(np.clip(upper, 0, 1)), kl, n, delta=each, eta=value) for value in choices)
-        found = {
-            "bound": low + (high - low) * scaled,
-            "quantity": "expected loss",
-            "vacuous": scaled >= 1 - 1e-9,
-            "sample_loss": low + (high - low) * mean,
-        }
-    return pd.Series(
-        {**found, "kl": table["kl"], "n": n, "delta": delta, "assumptions": " ".join(filter(None, assumptions))},
-        dtype=object,
-    )
+        scaled = min(bounded_loss(float(np.clip(upper, 0, 1)), safe_kl, n, delta=each, eta=value) for value in choices)
+        found = {"bound": low + (high - low) * scaled, "quantity": "expected loss", "vacuous": scaled >= 1 - 1e-9}
+        found["sample_loss"] = low + (high - low) * mean
+    found |= {"kl": kl, "n": n, "delta": delta, "assumptions": " ".join(filter(None, assumptions))}
+    return pd.Series(found, dtype=object)

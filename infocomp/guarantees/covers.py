@@ -1,70 +1,15 @@
-"""Upper discretisations: covers of a class by cells whose envelopes integrate to at most 1 + ε."""
+"""Upper discretisations of continuous parametric families."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from infocomp import checks
-from infocomp.classes.countable import Countable
-from infocomp.classes.densities.classes import Histograms
-from infocomp.classes.densities.equal import bin_counts
-from infocomp.classes.finite import FiniteModel
-from infocomp.classes.sequences.chains import MarkovChains
-from infocomp.classes.sequences.trees import ContextTrees
-from infocomp.classes.simplex import Simplex
-from infocomp.laws.families import as_law
-from infocomp.numerics.lattice import log_size
-from infocomp.numerics.logspace import log, logsumexp
-from infocomp.protocol import Model
-
-
-@dataclass(frozen=True)
-class Discretisation:
-    """Groups of cells: each group's log prior mass, and the log of how many cells share it."""
-
-    log_mass: np.ndarray
-    epsilon: float = 0.0
-    log_cells: np.ndarray | float = 0.0
-
-    def entropy(self, s: float, n: int) -> float:
-        """H(s). Σ mass^s over a group's cells is largest when they are equal."""
-        terms = np.where(
-            np.isfinite(self.log_mass), s * np.nan_to_num(self.log_mass) + (1 - s) * self.log_cells, -np.inf
-        )
-        return float(logsumexp(terms) / n + np.log1p(self.epsilon))
-
-
-def covers(model: Model, n: int) -> list[Discretisation]:
-    """Covers of one of infocomp's classes, from coarse to fine; none if it has no known one."""
-    if isinstance(model, FiniteModel):
-        return [] if isinstance(model, Countable) else [Discretisation(model.log_prior)]
-    if isinstance(model, Histograms) and not model.irregular and np.isfinite(model.support).all():
-        symbols, log_prior = bin_counts(model, n)
-        rows: np.ndarray = np.ones(symbols.size)
-    elif isinstance(model, Simplex | MarkovChains | ContextTrees) and model.alphabet:
-        # Every context tree is a chain of the full depth.
-        orders = model.orders if isinstance(model, MarkovChains) else np.array([getattr(model, "depth", 0)])
-        symbols = np.full(orders.size, len(model.alphabet))
-        rows = float(len(model.alphabet)) ** orders
-        log_prior = getattr(model, "log_prior", np.zeros(1))
-    else:
-        return []
-
-    def cells(denominators: Any) -> np.ndarray:
-        return rows * [log_size(k, m) for k, m in np.broadcast(symbols, denominators)]
-
-    coder = getattr(model, "coder", None)
-    if coder is not None and coder.parameters != "dirichlet":
-        return [Discretisation(log_prior, 0.0, cells(coder.m or n))]
-    # Rounding a vector up to multiples of 1/m gives an envelope of mass at most 1 + k/m. The rounded sum
-    # takes one of k values, the largest below m + k.
-    return [
-        Discretisation(log_prior, e, cells(np.ceil(symbols / e) + symbols) + rows * np.log(symbols))
-        for e in np.geomspace(0.01 / n, 1, 30)
-    ]
+from infocomp.core.covers import Discretisation
+from infocomp.inputs import as_law
+from infocomp.numerics.logspace import log
 
 
 def upper_discretisation(family: Callable[..., Any], prior: dict[str, Any], **edges: Any) -> Discretisation:

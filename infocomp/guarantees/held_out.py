@@ -6,20 +6,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from infocomp import checks, result
+from infocomp import checks
+from infocomp.binding import bind
 from infocomp.checks import Unsupported
 from infocomp.classes.densities.classes import PiecewisePolynomials
 from infocomp.classes.simplex import Simplex
 from infocomp.classes.symbols import encode
-from infocomp.laws.families import as_law
-from infocomp.models import model_of
-from infocomp.protocol import Run
+from infocomp.core.run import Run
+from infocomp.format.read import read
+from infocomp.inputs import as_law
 
 
 def held_out_divergence(
     fit: xr.DataTree,
-    model: Any,
-    test_data: Any,
+    model: Any = None,
+    test_data: Any = None,
     *,
     rho: float = 0.5,
     delta: float = 0.05,
@@ -34,7 +35,7 @@ def held_out_divergence(
     Parameters
     ----------
     fit, model
-        A fit and its model, which must have no covariates.
+        As for `predictive`. The model must have no covariates.
     test_data
         Independent observations that the fit has not seen.
     rho, delta
@@ -53,19 +54,19 @@ def held_out_divergence(
     rho = checks.fraction(rho, "rho")
     delta = checks.fraction(delta, "delta")
     run = Run.of(random_seed, draws=1, chains=1)
-    p = model_of(result.check(fit), model).predictive(fit)
+    stored = read(fit)
+    p = bind(stored, model).predictive()
+    if test_data is None:
+        raise TypeError("test_data is needed: observations that the fit has not seen.")
     if getattr(p, "shape", True):
         raise Unsupported("The held-out divergence needs independent observations with one distribution for all.")
     symbols = getattr(p, "alphabet", None)
     y = checks.test_sample(test_data) if symbols is None else symbols.labels[encode(test_data, symbols).codes]
     if reference is None:
-        if "observed_data" not in fit.children:
+        if not (x := stored.origin.data.values()).size:
             raise Unsupported("The fit's data were too large to store, so pass a reference= that was fitted to them.")
-        x = result.flat_points(fit["observed_data"]).reshape(-1, *p.event_shape)
-        if isinstance(model, Simplex):
-            x = fit["mean"]["symbol"].values[x]
         family = Simplex(parameters="dirichlet") if p.discrete else PiecewisePolynomials()
-        reference = family.predictive(family.given(x).gibbs(1.0, run).groups)
+        reference = family.given(x.reshape(-1, *p.event_shape)).gibbs(1.0, run).predictive()
     # Ten draws for each test point widen the bound by 5%.
     reference, drawn = as_law(reference, "reference"), p.rvs(int(np.clip(10 * len(y), 5000, 50_000)), run.rng)
     if reference.discrete != p.discrete or reference.shape:
@@ -85,12 +86,5 @@ def held_out_divergence(
         )
     value, se, slack = np.array(rows).T / (rho * (1 - rho))
     best = int(np.argmax(value - se))
-    return pd.Series(
-        {
-            "estimate": max(value[best], 0.0),
-            "se": se[best],
-            "lower_bound": max((value - slack).max(), 0.0),
-            "rho": rho,
-            "delta": delta,
-        }
-    )
+    found = {"estimate": max(value[best], 0.0), "se": se[best], "lower_bound": max((value - slack).max(), 0.0)}
+    return pd.Series(found | {"rho": rho, "delta": delta})

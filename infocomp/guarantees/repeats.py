@@ -1,33 +1,32 @@
 """Run some repeats of a simulation study. Each repeat draws one sample, whose prefixes serve every n."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from typing import Any
 
 import numpy as np
-import xarray as xr
 from scipy.linalg import qr
 
-from infocomp.classes.countable import Countable
-from infocomp.classes.finite import FiniteModel
-from infocomp.diagnostics.divergences import per_batch, per_draw
-from infocomp.guarantees.truth import Truth, rows_of
+from infocomp.core import two_stage
+from infocomp.core.capabilities import Listed, Sampled, offers
+from infocomp.core.doubts import explain
+from infocomp.core.model import Model, Problem
+from infocomp.core.run import Run
+from infocomp.core.solve import solve, within
+from infocomp.diagnostics.divergences import per_draw
+from infocomp.guarantees.truth import Truth, at_covariates, rows_of
 from infocomp.laws.base import Law
 from infocomp.laws.divergence import divergence
 from infocomp.laws.markov import MarkovSource
+from infocomp.numerics import threads
 from infocomp.numerics.indices import blocks
 from infocomp.numerics.logspace import times
-from infocomp.protocol import Model, Run
 
 # What each repeat measures at every n, λ and estimator.
 FIELDS = ("risk", "risk_log_form", "excess", "size")
 _SIZES = ("pieces", "bins", "order", "leaves", "columns")
-
-
-def _mean_size(posterior: xr.Dataset) -> float:
-    """Of the structure, in a class that has one."""
-    return next((float(posterior[name].mean()) for name in _SIZES if name in posterior), np.nan)
 
 
 def _gibbs_risk(joint: np.ndarray, top: np.ndarray, risks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -60,13 +59,14 @@ class Study:
     @property
     def listed(self) -> bool:
         """Whether all repeats of a task can be solved at once."""
-        finite = isinstance(self.model, FiniteModel) and not isinstance(self.model, Countable)
+        finite = offers(self.model, Listed) and self.model.log_tail(0) == -np.inf
         return finite and self.truth.law is not None and "variational" not in self.estimators
 
     def __call__(self, task: tuple[np.random.SeedSequence, int]) -> np.ndarray:
         """Repeats × n × λ × estimator × FIELDS."""
         rng = np.random.default_rng(task[0])
-        return self._at_once(task[1], rng) if self.listed else np.array([self._one(rng) for _ in range(task[1])])
+        with threads.limited(self.run.cores):
+            return self._at_once(task[1], rng) if self.listed else np.array([self._one(rng) for _ in range(task[1])])
 
     def _one(self, rng: np.random.Generator) -> np.ndarray:
         covariates, law, y = self.truth.sample(int(self.ns[-1]), rng)
@@ -75,33 +75,41 @@ class Study:
         log_q = law.log_steps(y) if isinstance(law, MarkovSource) else law.log_density(y)
         for i, n in enumerate(self.ns):
             rows, reference = rows_of(covariates, slice(n)), law[:n] if law.shape else law
-            if self.model.sampled:
-                from infocomp.sampling.new_data import fitted_law, named
-
-                problem = self._swapper.problem(named(self.model, rows, y[:n]), n)  # type: ignore[arg-type]
-            else:
-                problem = (self.model if rows is None else self.model.with_covariates(rows)).given(y[:n])
+            problem = self._problems(self.model, rows, y[:n])
             for (j, lam), (e, estimator) in product(enumerate(self.lams), enumerate(self.estimators)):
-                estimate = problem.estimate(lam, estimator, run)
-                if estimate.complexity.reasons:
-                    raise ValueError(
-                        f"The fit at n = {n}, λ = {lam:g} is not reliable. {' '.join(estimate.complexity.reasons)}"
-                    )
-                if self.model.sampled:
-                    members = fitted_law(problem, estimate.groups, n)
-                    risks = per_batch(members, np.arange(members.shape[0]), reference, self.rho, rng)[:2]
-                else:
-                    risks = per_draw(estimate.groups, problem.model, reference, self.rho, rng)[:2]
-                excess = (estimate.complexity.objective.value + log_q[:n].sum()) / n
-                out[i, j, e] = *np.mean(risks, axis=1), excess, _mean_size(estimate.groups["posterior"])
+                *risks, objective, size = self._measured(self.model, problem, lam, estimator, reference, run)
+                out[i, j, e] = *risks, (objective + log_q[:n].sum()) / n, size
         return out
 
-    @cached_property
-    def _swapper(self) -> Any:
-        from infocomp.sampling.new_data import Swapper, named
+    def _problems(self, model: Model, covariates: Any, y: np.ndarray) -> Any:
+        """A model's problem on a sample; for a union, a list with those of its members."""
+        if model.parts:
+            return [self._problems(part, covariates, y) for part in model.parts]
+        if not offers(model, Sampled):
+            return at_covariates(model, covariates).given(y)
+        if id(model) not in self._swappers:
+            example, _, response = self.truth.sample(int(self.ns[-1]), np.random.default_rng(0))
+            self._swappers[id(model)] = model.swapper(example, response)
+        return self._swappers[id(model)](covariates, y)
 
-        covariates, _, y = self.truth.sample(int(self.ns[-1]), np.random.default_rng(0))
-        return Swapper(self.model, named(self.model, covariates, y))  # type: ignore[arg-type]
+    @cached_property
+    def _swappers(self) -> dict[int, Callable[[Any, np.ndarray], Problem]]:
+        return {}
+
+    def _measured(self, model: Any, problem: Any, lam: float, estimator: str, truth: Law, run: Run) -> np.ndarray:
+        """Both risks, the objective, and the mean size of the structure in a class that has one."""
+        if model.parts:
+            pairs = zip(model.parts, problem, strict=True)
+            own = np.array([self._measured(part, its, lam, within(part, estimator), truth, run) for part, its in pairs])
+            log_weights, total = two_stage.RULES[estimator](lam, model.log_prior, -own[:, 2])
+            found = times(np.exp(log_weights)[:, None], own).sum(axis=0)
+            return np.r_[found[:2], total.objective.value, found[3]]
+        posterior = solve(problem, lam, estimator, run)
+        if doubts := posterior.complexity.doubts:
+            raise ValueError(f"A fit at λ = {lam:g} is not reliable. {explain(doubts)}")
+        risks = np.mean(per_draw(posterior, truth, self.rho, run.rng)[:2], axis=1)
+        size = next((posterior.draws[name].mean() for name in _SIZES if name in posterior.draws), np.nan)
+        return np.r_[risks, posterior.complexity.objective.value, size]
 
     @cached_property
     def members(self) -> tuple[Law, np.ndarray, np.ndarray]:

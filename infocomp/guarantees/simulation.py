@@ -4,38 +4,52 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
 
-from infocomp import checks, result
+from infocomp import checks
 from infocomp.checks import Unsupported
+from infocomp.core.capabilities import Sampled, offers
+from infocomp.core.doubts import warn
+from infocomp.core.model import Model
+from infocomp.core.parallel import completed
+from infocomp.core.run import Run
+from infocomp.core.solve import ESTIMATORS, samples, solve
+from infocomp.estimators import check_options
 from infocomp.guarantees.checkpoint import Checkpoint
-from infocomp.guarantees.geometry import ESTIMATORS, SAFETY, Geometry
+from infocomp.guarantees.geometry import Geometry
 from infocomp.guarantees.inequalities import every_bound
 from infocomp.guarantees.repeats import FIELDS, Study
-from infocomp.guarantees.truth import Truth
-from infocomp.models import resolve
-from infocomp.parallel import completed
-from infocomp.protocol import Run
+from infocomp.guarantees.truth import Truth, at_covariates
+from infocomp.inputs import resolve
 
 DIMS = ("n", "lam", "estimator")
 
 
-def _settings(study: Study, repeats: int) -> dict[str, Any]:
-    """Models and truths have no stable serial form, so they are known by what they do on one fixed sample."""
-    covariates, _, y = study.truth.sample(int(min(study.ns[-1], 200)), np.random.default_rng(0))
-    model: Any = study.model
-    if model.sampled:
-        probe = model.build.probe
+def _identity(model: Model, study: Study, covariates: Any, y: np.ndarray) -> list[Any]:
+    """Models have no stable serial form, so they are known by what they do on one fixed sample."""
+    if model.parts:
+        probe = [*model.settings()["prior"]]
+    elif offers(model, Sampled):
+        probe = cast(Model, model).settings()["probe"][:4]
     elif study.listed:
-        probe = np.r_[model.log_prior.mean(), np.nan_to_num(study.members[2]).mean(axis=0)]
+        probe = [study.members[1].mean(), *np.nan_to_num(study.members[2]).mean(axis=0)]
     else:
-        problem = (model if covariates is None else model.with_covariates(covariates)).given(y)
-        probe = np.array([problem.estimate(1.0, study.estimators[0], Run(1, chains=1)).complexity.objective.value])
+        problem = at_covariates(model, covariates).given(y)
+        probe = [solve(problem, 1.0, study.estimators[0], Run().single()).complexity.objective.value]
+    return [
+        model.name,
+        *(f"{value:.7g}" for value in probe),
+        *(_identity(p, study, covariates, y) for p in model.parts),
+    ]
+
+
+def _settings(study: Study, repeats: int) -> dict[str, Any]:
+    covariates, _, y = study.truth.sample(int(min(study.ns[-1], 200)), np.random.default_rng(0))
     return {
-        "model": [model.name, *(f"{value:.7g}" for value in probe)],
+        "model": _identity(study.model, study, covariates, y),
         "truth": [f"{value:.7g}" for value in (np.mean(y), np.std(y), np.mean(y[::3]))],
         "n": study.ns.tolist(),
         "lam": study.lams.tolist(),
@@ -48,14 +62,14 @@ def _settings(study: Study, repeats: int) -> dict[str, Any]:
 
 def _bounds(study: Study) -> np.ndarray:
     out = np.full((study.ns.size, study.lams.size, len(study.estimators)), np.nan)
-    geometry = Geometry(study.model, study.truth, int(study.ns[0]))
+    geometry = Geometry(study.model, study.truth, int(study.ns[0]), Run.of(0, progressbar=False))
     for i, n in enumerate(study.ns):
         geometry = geometry.resized(int(n))
         for j, e in np.ndindex(out.shape[1:]):
             with suppress(Unsupported):
-                r, error, obstacle = geometry.resolvability(study.lams[j], study.estimators[e])
-                if not obstacle:
-                    found = every_bound(geometry, r + SAFETY * error, study.lams[j], study.rho)
+                r = geometry.resolvability(study.lams[j], study.estimators[e])
+                if not r.obstacle:
+                    found = every_bound(geometry, r.safe, study.lams[j], study.rho)
                     out[i, j, e] = np.fmin.reduce([value for value, _ in found.values()])
     return out
 
@@ -97,8 +111,14 @@ def simulate(
     checkpoint: str | Path | None = None,
     bound: bool = True,
     potentials: Mapping[str, str] | None = None,
+    draws: int | None = None,
+    tune: int | None = None,
+    chains: int | None = None,
+    cores: int | None = None,
     random_seed: Any = None,
-    **options: Any,
+    progressbar: bool = True,
+    target_accept: float | None = None,
+    sampler: str = "auto",
 ) -> xr.Dataset:
     """The risk E_X E_W D_ρ(truth‖p_θ) of estimators over sample sizes and λ.
 
@@ -121,7 +141,7 @@ def simulate(
         A folder that keeps finished repeats. The same call resumes from it, and retries what failed.
     bound
         Whether to compute the bounds, which for a PyMC model takes a fit at each n and λ.
-    potentials, random_seed, **options
+    potentials, draws, tune, chains, cores, random_seed, progressbar, target_accept, sampler
         As in `gibbs`. Each fit has 2 chains of 200 draws for a PyMC model, and 40 draws for a class.
 
     Returns
@@ -137,19 +157,10 @@ def simulate(
     repeats = checks.count(repeats, "repeats", least=2, most=10**7)
     lams = checks.lams(lam)
     rho = checks.fraction(rho, "rho")
-    run, resolved = Run.of(random_seed, **options), resolve(model, potentials)
-    if resolved.holds_data and not resolved.sampled and not hasattr(resolved, "laws"):
-        raise Unsupported(f"This {resolved.name} holds data of its own, for which a truth cannot stand in.")
-    defaults = {"chains": 2, "draws": 200, "cores": 1} if resolved.sampled else {"chains": 1, "draws": 40}
-    study = Study(
-        resolved,
-        Truth(truth),
-        ns,
-        lams,
-        estimators,
-        rho,
-        run.but(**{k: v for k, v in defaults.items() if options.get(k) is None}),
-    )
+    run = Run.of(random_seed, draws, tune, chains, cores, progressbar, target_accept, sampler)
+    check_options(resolved := resolve(model, potentials), run)
+    defaults = {"chains": 2, "draws": 200, "cores": 1} if samples(resolved) else {"chains": 1, "draws": 40}
+    study = Study(resolved, Truth(truth), ns, lams, estimators, rho, run.by_default(**defaults))
     entropy, store = int(run.rng.integers(2**63)), None
     if checkpoint is not None:
         store = Checkpoint(checkpoint, _settings(study, repeats), entropy, random_seed is not None)
@@ -160,16 +171,17 @@ def simulate(
     finished = store.load() if store else {}
     waiting, errors = [i for i in range(len(tasks)) if i not in finished], []
     try:
-        for position, outcome in completed(study, [tasks[i] for i in waiting], executor, run, "Simulation"):
-            if isinstance(outcome, BaseException):
-                # A wrong argument fails every repeat alike, so it is raised at once.
-                if isinstance(outcome, Unsupported | TypeError) and not finished:
+        with run.on_cores():
+            for position, outcome in completed(study, [tasks[i] for i in waiting], executor, run, "Simulation"):
+                if not isinstance(outcome, BaseException):
+                    finished[waiting[position]] = outcome
+                    if store:
+                        store.save(waiting[position], outcome)
+                elif isinstance(outcome, Unsupported | TypeError) and not finished:
+                    # A wrong argument fails every repeat alike, so it is raised at once.
                     raise outcome
-                errors.append(outcome)
-            else:
-                finished[waiting[position]] = outcome
-                if store:
-                    store.save(waiting[position], outcome)
+                else:
+                    errors.append(outcome)
     except KeyboardInterrupt as interrupt:
         errors, bound = [interrupt], False
     if not finished:
@@ -178,11 +190,12 @@ def simulate(
     table = _summarised(
         np.concatenate([finished.get(i, np.full((size, *shape), np.nan)) for i, size in enumerate(sizes)]), study
     )
-    table["bound"] = (DIMS, _bounds(study) if bound else np.full(shape[:-1], np.nan))
+    with run.on_cores():
+        table["bound"] = (DIMS, _bounds(study) if bound else np.full(shape[:-1], np.nan))
     if failed := int(table["failed"].max()):
         cause = repr(errors[0]) if errors else "every member had zero likelihood"
         table.attrs["reason"] = (
             f"{failed} of {repeats} repeats gave no result, and the risks leave them out. The first cause: {cause}"
         )
-        result.warn([table.attrs["reason"]])
+        warn(table.attrs["reason"])
     return table

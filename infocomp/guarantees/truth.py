@@ -4,10 +4,9 @@ Fitting a class to the expected sample, a weighted set of points that stands for
 n·KL(q‖p) + λ·K up to the entropy of q. So every class's resolvability comes from its own estimator.
 """
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,14 +15,12 @@ from scipy.special import ndtr
 
 from infocomp import checks
 from infocomp.checks import Unsupported
-from infocomp.classes.densities.base import DensityModel
-from infocomp.classes.sequences.base import SequenceClass
-from infocomp.classes.union import Union
+from infocomp.core.capabilities import Markov, Nonparametric, Regression, Sampled, Sized, offers
+from infocomp.core.model import Model, Problem
+from infocomp.inputs import as_law
 from infocomp.laws.base import Law
-from infocomp.laws.families import as_law
 from infocomp.laws.markov import MarkovSource
 from infocomp.numerics.logspace import log, times
-from infocomp.protocol import Model, Problem
 
 MAX_GRAMS = 300_000
 # A regression's expected sample averages over this many rows of covariates.
@@ -100,7 +97,7 @@ def _nodes(law: Law, count: int, even: bool, rng: np.random.Generator) -> tuple[
     )
 
 
-def _sequences(model: SequenceClass, source: Any, n: int) -> tuple[np.ndarray, np.ndarray, float]:
+def _sequences(model: Markov, source: Any, n: int) -> tuple[np.ndarray, np.ndarray, float]:
     """Every string one longer than the memory; its last symbol stands for all later positions."""
     if not isinstance(source, MarkovSource) or model.initial != "uniform":
         raise Unsupported('A sequence class needs an ic.MarkovSource as its truth, and initial="uniform".')
@@ -125,15 +122,15 @@ def _sequences(model: SequenceClass, source: Any, n: int) -> tuple[np.ndarray, n
     return strings if depth else strings[:, 0], weights.ravel(), float(times(weights, log(steps)).sum())
 
 
-def _sized(model: Model, n: int) -> Model:
-    """A copy whose prior is that for n observations, and which takes the nodes as exact values."""
-    sized: Any = copy.copy(model)
-    sized.sample_size = n
-    if isinstance(sized, DensityModel):
-        sized.resolution = 0
-    if isinstance(sized, Union):
-        sized.parts = [_sized(part, n) for part in sized.parts]
-    return sized
+def at_covariates(model: Model, covariates: Any) -> Model:
+    """An exact class, ready for a sample of a truth."""
+    if model.holds_data:
+        raise Unsupported(f"This {model.name} holds data of its own, for which a truth cannot stand in.")
+    if covariates is None:
+        return model
+    if not offers(model, Regression):
+        raise Unsupported(f"{model.name} has no covariates, so its truth must be a single distribution.")
+    return model.with_covariates(covariates)
 
 
 def _merged(covariates: Any, x: np.ndarray, weights: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
@@ -147,13 +144,11 @@ def _merged(covariates: Any, x: np.ndarray, weights: np.ndarray) -> tuple[Any, n
 
 def expected(model: Model, truth: Truth, n: int, rng: np.random.Generator) -> Expected:
     """The model on the expected sample of size n."""
-    if model.holds_data and not model.sampled:
-        raise Unsupported(f"This {model.name} holds data of its own, for which a truth cannot stand in.")
-    if isinstance(model, SequenceClass):
+    model = model.for_expected_sample(n) if offers(model, Sized) else model
+    if offers(model, Markov):
         strings, weights, log_q = _sequences(model, truth.law, n)
-        return Expected(_sized(model, n).given(strings, weights), log_q)
-    covariates, law = truth.rows(DESIGN_ROWS, rng)
-    even = isinstance(model, DensityModel | Union)
+        return Expected(cast(Model, model).given(strings, weights), log_q)
+    (covariates, law), even = truth.rows(DESIGN_ROWS, rng), offers(model, Nonparametric)
     x, weights = _nodes(
         law, 12 if covariates is not None else int(np.clip(8 * n, 50_000, 2_000_000)) if even else 120, even, rng
     )
@@ -163,11 +158,6 @@ def expected(model: Model, truth: Truth, n: int, rng: np.random.Generator) -> Ex
             np.broadcast_to(v.reshape(len(v), -1), (len(v), DESIGN_ROWS)).ravel() for v in (x, weights / DESIGN_ROWS)
         )
         covariates, x, weights = _merged(covariates, x, weights)
-    if model.sampled:
-        from infocomp.sampling.new_data import named, with_data
-
-        return Expected(with_data(model, named(model, covariates, x)).given(None, n * weights), float(log_q))  # type: ignore[arg-type]
-    return Expected(
-        _sized(model if covariates is None else model.with_covariates(covariates), n).given(x, n * weights),
-        float(log_q),
-    )
+    if offers(model, Sampled):
+        return Expected(model.observing(covariates, x).given(None, n * weights), float(log_q))
+    return Expected(at_covariates(model, covariates).given(x, n * weights), float(log_q))

@@ -8,7 +8,6 @@ from typing import Any
 
 import numba
 import numpy as np
-import xarray as xr
 
 from infocomp import checks
 from infocomp.laws.base import Law
@@ -138,21 +137,6 @@ class Pieces:
         return cls(
             parts[0].coordinates, *(np.concatenate([getattr(part, name) for part in parts]) for name in cls._COLUMNS)
         )
-
-    def group(self) -> xr.Dataset:
-        """As a group of a fit."""
-        table = np.array([[(c.kind, c.centre, c.scale) for c in axes] for axes in self.coordinates])
-        dims = ("piece:", "axis:", "degree:")
-        columns = {name: (dims[: getattr(self, name).ndim], getattr(self, name)) for name in self._COLUMNS}
-        return xr.Dataset({**columns, "coordinates": (("coordinate:", "axis:", "field:"), table)})
-
-    @classmethod
-    def read(cls, group: Any) -> "Pieces":
-        coordinates = [
-            tuple(Coordinate(int(kind), centre, scale) for kind, centre, scale in axes)
-            for axes in group["coordinates"].values
-        ]
-        return cls(coordinates, *(group[name].values for name in cls._COLUMNS))
 
 
 class Boxes(Law):

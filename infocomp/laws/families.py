@@ -1,6 +1,5 @@
 """SciPy's distributions, probability vectors and other objects with a log density, as `Law`s."""
 
-import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -194,7 +193,7 @@ class Wrapped(Law):
 
     def landmarks(self, fine: bool) -> np.ndarray:
         # A mixture's quantiles can step over a narrow component.
-        parts = [as_law(part).landmarks(fine) for part in getattr(self.source, "components", ())]
+        parts = [law_of(part).landmarks(fine) for part in getattr(self.source, "components", ())]
         return np.concatenate(parts) if parts else super().landmarks(fine)
 
     def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
@@ -203,14 +202,14 @@ class Wrapped(Law):
         return np.reshape(self.source.rvs(size=int(np.prod(size)), random_state=rng), size + self.event_shape)
 
 
-def as_law(value: Any, name: str = "A distribution") -> Law:
-    """A SciPy or PyMC distribution, a probability vector, a predictive, or any object with a log density."""
+def law_of(value: Any, name: str = "A distribution") -> Law:
+    """A SciPy distribution, a probability vector, a predictive, or any object with a log density."""
     generators = (stats.rv_continuous, stats.rv_discrete)
     law: Law
-    if isinstance(value, Law):
-        return value
     if hasattr(value, "no_law"):
         raise checks.Unsupported(value.no_law)
+    if isinstance(value, Law):
+        return value
     if isinstance(getattr(value, "dist", None), generators):
         law = Family.of(value)
     elif isinstance(value, generators):
@@ -219,10 +218,6 @@ def as_law(value: Any, name: str = "A distribution") -> Law:
         law = Family(value)
     elif isinstance(value, stats.Normal):
         law = Family(stats.norm, loc=value.mu, scale=value.sigma)
-    elif "pytensor" in sys.modules and isinstance(value, sys.modules["pytensor"].graph.basic.Variable):
-        from infocomp.sampling.laws import standalone_law
-
-        law = standalone_law(value)
     elif hasattr(value, "logpdf") or hasattr(value, "logpmf"):
         law = Wrapped(value)
     elif isinstance(value, list | tuple) or bool(getattr(value, "shape", ())):
@@ -257,3 +252,24 @@ def stack(laws: Sequence[Law]) -> Law:
     if len(tables) == len(laws) and len({table.size for table in tables}) == 1:
         return Table(np.array(tables))
     return Stack(laws)
+
+
+def described(law: Law) -> Any:
+    """A batch as plain data, or None if it is more than SciPy's own families and tables."""
+    if isinstance(law, Family) and law.name:
+        return {"family": law.name, "parameters": law.parameters, "shape": list(law.shape)}
+    if type(law) is Table:
+        return {"log_masses": law.log_masses}
+    if isinstance(law, Stack) and all(parts := [described(part) for part in law.laws]):
+        return {"laws": parts, "index": law.index}
+    return None
+
+
+def from_description(plain: Any) -> Law:
+    """The reverse of `described`."""
+    if "family" in plain:
+        parameters = {name: np.broadcast_to(value, plain["shape"]) for name, value in plain["parameters"].items()}
+        return Family(getattr(stats, plain["family"]), **parameters)
+    if "laws" in plain:
+        return Stack([from_description(part) for part in plain["laws"]], plain["index"])
+    return Table(plain["log_masses"])

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize.elementwise import find_root
-from scipy.special import ndtri
+from scipy.special import log_softmax, ndtri
 
 from infocomp import checks
 from infocomp.laws.base import Law
 from infocomp.laws.families import Family, Table
 from infocomp.numerics.indices import blocks
-from infocomp.numerics.logspace import choose, logsumexp, normalised, resample
-from infocomp.numerics.threads import CORES, threaded
+from infocomp.numerics.logspace import choose, logsumexp, resample
+from infocomp.numerics.threads import limited, threaded
 
 _BLOCK = 1 << 16
 
@@ -29,7 +29,7 @@ class Mixture(Law):
         elif not np.isfinite(log_weights).all():
             members = members[np.flatnonzero(np.isfinite(log_weights))]
             log_weights = log_weights[np.isfinite(log_weights)]
-        self.members, self.log_weights = members, normalised(log_weights)
+        self.members, self.log_weights = members, log_softmax(log_weights)
         self.shape, self.event_shape = members.shape[1:], members.event_shape
         self.discrete = members.discrete
         self.integrable = members.integrable
@@ -61,7 +61,8 @@ class Mixture(Law):
             out[(points, *part)] = mean(members[task[1]], flat[(points, slice(None), *part)], log_weights)
 
         points = blocks(len(flat), prod(members[0].shape), _BLOCK if plain else 1 << 20)
-        threaded(work, product(points, range(len(rows))), CORES if plain else 1)
+        with limited(None if plain else 1):
+            threaded(work, product(points, range(len(rows))))
         return out.reshape(shape)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
@@ -135,7 +136,7 @@ class Blend(Law):
             raise checks.Unsupported(
                 "A union of sequence classes has no joint predictive. Take one member with ic.Union.part."
             )
-        self.laws, self.log_weights = laws, normalised(log_weights)
+        self.laws, self.log_weights = laws, log_softmax(log_weights)
         self.shape = np.broadcast_shapes(*(law.shape for law in laws))
         self.discrete, self.event_shape = laws[0].discrete, laws[0].event_shape
         self.integrable = all(law.integrable for law in laws)

@@ -32,22 +32,10 @@ class Bridge:
     mcse: float
     # The share of draws, from 0 to 1, that could have come from either side.
     overlap: float
-    # The proposal reached points of zero density, so the target has hard edges.
-    walls: bool = False
+    # The proposal reached points of zero density.
+    hard_edges: bool = False
     pareto_k: float = 0.0
     halves_apart: float = 0.0
-
-    def doubts(self) -> list[str]:
-        """Why the estimate should not be trusted, if there is a reason."""
-        # Bridge terms are bounded, so a heavy tail matters only once few draws lie in the overlap.
-        if not self.mcse < 0.3 or self.overlap < 0.01 or (self.pareto_k > 0.7 and self.overlap < 0.05):
-            return [
-                f"The bridge proposal overlaps the posterior too little (overlap {self.overlap:.1%}, "
-                f"Pareto k {self.pareto_k:.2f}, error of ln Z {self.mcse:.2g})."
-            ]
-        if self.halves_apart > max(8 * self.mcse, 0.03):
-            return [f"The two halves of the draws give values of ln Z that are {self.halves_apart:.2g} nats apart."]
-        return []
 
 
 def solve(at_target: np.ndarray, at_proposal: np.ndarray, chains: int, proposal_chains: int = 0) -> Bridge:
@@ -78,8 +66,8 @@ def solve(at_target: np.ndarray, at_proposal: np.ndarray, chains: int, proposal_
     # Rare draws may be missing from a sample altogether, which its variance cannot show.
     floor = min(1.0, float(np.std(np.clip(at_target - log_z, -1, 1)))) / at_proposal.size
     k = tail_shape(theirs) if overlap < 0.05 else 0.0
-    walls = bool(np.isneginf(at_proposal).any())
-    return Bridge(float(log_z), float(np.sqrt(variance) + floor + 1e-9), overlap, walls, k)
+    hard_edges = bool(np.isneginf(at_proposal).any())
+    return Bridge(float(log_z), float(np.sqrt(variance) + floor + 1e-9), overlap, hard_edges, k)
 
 
 @dataclass(frozen=True)
@@ -123,7 +111,7 @@ class Proposal:
         at_fresh = self._warped_target(fresh, log_density)
         at_target = self._log_ratio(z, value - log_det, log_density)
         estimate = solve(at_target, self._log_ratio(fresh, at_fresh, log_density), chains)
-        return replace(estimate, walls=bool(np.isneginf(at_fresh).any()))
+        return replace(estimate, hard_edges=bool(np.isneginf(at_fresh).any()))
 
 
 type Recipe = tuple[list[type[Marginal] | type[Funnel]], Callable[[np.ndarray, np.ndarray | None], Gaussian]]
@@ -207,7 +195,7 @@ def bridge_sampling(
         # Each half fits the other's proposal, which correlates their errors; ½ is assumed.
         float(np.sqrt(a.mcse**2 + b.mcse**2 + a.mcse * b.mcse) / 2),
         min(a.overlap, b.overlap),
-        a.walls or b.walls,
+        a.hard_edges or b.hard_edges,
         max(a.pareto_k, b.pareto_k),
         abs(a.log_z - b.log_z),
     )

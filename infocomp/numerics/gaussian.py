@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 from scipy.cluster.vq import vq
+from scipy.special import log_softmax
 
-from infocomp.numerics.logspace import choose, logsumexp, normalised
+from infocomp.numerics.logspace import choose, logsumexp
 
 type ValueAndGradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -146,7 +147,7 @@ class GaussianMixture:
                 )
                 for group in groups
             )
-            mixture = cls(fitted, normalised(np.log([group.sum() for group in groups])))
+            mixture = cls(fitted, log_softmax(np.log([group.sum() for group in groups])))
             joint = mixture._joint(x)
             labels = np.argmax(joint + rng.gumbel(size=joint.shape), axis=0)
         return mixture

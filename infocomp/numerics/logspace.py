@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 
 
 def logsumexp(a: np.ndarray, axis: int | None = None, keepdims: bool = False) -> Any:
@@ -18,13 +19,6 @@ def logsumexp(a: np.ndarray, axis: int | None = None, keepdims: bool = False) ->
 def log_mean_exp(a: np.ndarray, axis: int | None = None) -> Any:
     """ln of the mean of exp(a)."""
     return logsumexp(a, axis) - np.log(a.size if axis is None else a.shape[axis])
-
-
-def normalised(log_weights: np.ndarray, axis: int | None = None) -> np.ndarray:
-    """Log weights that sum to one."""
-    # Removing the maximum first keeps the sum at one however large the weights are.
-    shifted = log_weights - np.max(log_weights, axis=axis, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
 
 
 def log(values: Any) -> Any:
@@ -44,7 +38,7 @@ def times(weights: Any, values: Any) -> np.ndarray:
 
 def effective_size(log_weights: np.ndarray, axis: int | None = None) -> Any:
     """Kish's effective sample size."""
-    return 1 / np.exp(2 * normalised(log_weights, axis)).sum(axis=axis)
+    return 1 / np.exp(2 * log_softmax(log_weights, axis)).sum(axis=axis)
 
 
 def resample(log_weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -55,7 +49,7 @@ def resample(log_weights: np.ndarray, size: int, rng: np.random.Generator) -> np
 
 def choose(log_weights: np.ndarray, size: Any, rng: np.random.Generator) -> np.ndarray:
     """Independent indices."""
-    return rng.choice(len(log_weights), size=size, p=np.exp(normalised(log_weights)))
+    return rng.choice(len(log_weights), size=size, p=np.exp(log_softmax(log_weights)))
 
 
 def choose_each(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -67,12 +61,12 @@ def combined(scores: np.ndarray, maximise: bool) -> tuple[np.ndarray, np.ndarray
     """The maximum or the log sum along the last axis, and the probability that it gives each option."""
     if maximise:
         return scores.max(axis=-1), np.eye(scores.shape[-1])[scores.argmax(axis=-1)]
-    return logsumexp(scores, axis=-1), np.exp(normalised(scores, axis=-1))
+    return logsumexp(scores, axis=-1), np.exp(log_softmax(scores, axis=-1))
 
 
 def log_dirichlet(concentration: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The logarithms of Dirichlet draws along the last axis; they stay finite for tiny concentrations."""
-    return normalised(log_gamma(concentration, rng), axis=-1)
+    return log_softmax(log_gamma(concentration, rng), axis=-1)
 
 
 def log_gamma(shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:

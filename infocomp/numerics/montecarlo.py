@@ -1,13 +1,15 @@
 """Monte Carlo errors and convergence checks for draws that come in chains, on ArviZ's array functions."""
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 LEAST_DRAWS = 8
 
 
 def ess(values: np.ndarray, chains: int) -> float:
     """The effective size for a mean of `values`, which hold one chain after another."""
+    # Importing ArviZ takes longer than fitting a histogram.
+    from arviz_stats.base import array_stats
+
     series = values.reshape(chains, -1)
     width = np.ptp(series) if np.isfinite(series).all() else 0.0
     if series.shape[1] < LEAST_DRAWS or width == 0:

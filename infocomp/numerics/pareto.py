@@ -8,13 +8,16 @@ from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
-from scipy.special import boxcox
+from arviz_stats.base import array_stats
+from scipy.special import boxcox, log_softmax
 
 from infocomp.numerics.indices import blocks
-from infocomp.numerics.logspace import logsumexp, normalised, times
+from infocomp.numerics.logspace import logsumexp, times
 from infocomp.numerics.threads import threaded
 
 _LEAST_TAIL = 5
+# Above these values of Pareto k, a mean cannot be estimated in practice, and does not exist.
+HEAVY_TAIL, NO_MEAN = 0.7, 1.0
 
 
 def tail_length(draws: int, r_eff: float = 1.0) -> int:
@@ -29,7 +32,7 @@ def _fit(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     quartile = excess[:, [int(n / 4 - 0.5)]]
     rates = 1 / excess[:, -1:] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile)
     shapes = np.stack([np.log1p(-rate[:, None] * excess).mean(axis=1) for rate in rates.T], axis=1)
-    rate = (rates * np.exp(normalised(n * (np.log(-rates / shapes) - shapes - 1), axis=1))).sum(axis=1)
+    rate = (rates * np.exp(log_softmax(n * (np.log(-rates / shapes) - shapes - 1), axis=1))).sum(axis=1)
     shape = np.where(quartile[:, 0] > excess[:, 0], np.log1p(-rate[:, None] * excess).mean(axis=1), np.nan)
     # The shape is shrunk towards ½, with the weight of ten draws.
     return (n * shape + 5) / (n + 10), -shape / rate
@@ -46,14 +49,14 @@ def _smoothed(largest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def tail_shape(values: np.ndarray) -> float:
-    """Pareto k of the upper tail: the mean needs k < 1, and its standard error k < ½. Ties give 0."""
+    """Pareto k of the upper tail. Ties, or too few values to have a tail, give 0."""
     if not np.isfinite(values).all():
         return np.inf
-    if values.size <= _LEAST_TAIL:
+    tail = np.sort(values)[-tail_length(values.size) :]
+    if values.size < 5 * _LEAST_TAIL or tail[0] == tail[int(tail.size / 4 - 0.5)]:
         return 0.0
-    largest = np.sort(values)[None, -tail_length(values.size) - 1 :]
     with np.errstate(all="ignore"):
-        return float(np.nan_to_num(_fit(largest[:, 1:] - largest[:, :1])[0][0]))
+        return float(np.nan_to_num(array_stats.pareto_khat(values[None], r_eff=1.0, tail="right")))
 
 
 def _sums(log_ratios: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -10,13 +10,34 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from infocomp import checks, result
-from infocomp.paths import at
+from infocomp import checks
+from infocomp.core.arrays import Draws
+from infocomp.core.capabilities import alone
+from infocomp.core.origin import refuse_unlike
+from infocomp.core.quantities import QUANTITIES
+from infocomp.core.run import Run
+from infocomp.format.read import Fit, is_fit, read
+from infocomp.paths import reader
 from infocomp.plots.canvas import GREY, Canvas, band_probability
-from infocomp.quantities import QUANTITIES
 
 NAMES = {"loss": "loss", "kl": "KL-complexity", "objective": "objective", "log_z": "ln Z"}
 MAX_PANELS = 24
+
+
+def _along(fit: Fit, name: str) -> np.ndarray:
+    """Rows of λ, and of one quantity's values and errors."""
+    return np.array([(row.lam, getattr(row, name).value, getattr(row, name).mcse) for row in fit.rows]).T
+
+
+def _fitting(draws: Draws) -> list[str]:
+    """As many variables as the panels hold without crowding."""
+    names, left = [], MAX_PANELS
+    for name in draws:
+        size = draws[name][0].size
+        if 2 * size <= left or size == 1 <= left:
+            names.append(name)
+            left -= size
+    return names or list(draws)[:1]
 
 
 def plot_path(
@@ -33,30 +54,21 @@ def plot_path(
     Parameters
     ----------
     path, model
-        A path and, for an exact class, its model.
+        A path, and the model of an exact class that the path cannot rebuild.
     var_names
         By default every variable, as far as 24 panels go.
     prob
         The band's probability; by default ArviZ's ``stats.ci_prob``.
     """
     tail = (1 - band_probability(prob)) / 2
-    table = result.check(path, path=True)["complexity"]
-    lams = table["lam"].values[np.isfinite(table["loss"].values)]
-    needed = None if {"rungs", "members"} & set(path.children) else model
-    posteriors = [at(path, lam, needed, random_seed=0)["posterior"].to_dataset() for lam in lams]
+    stored, run = read(path, path=True), Run.of(0)
+    lams, loss, _ = _along(stored, "loss")
+    lams, at = lams[np.isfinite(loss)], reader(stored, model, None, run)
+    each = [alone(at(lam)[0]).variables() for lam in lams]
     # A sequence class's transition table grows with the depth that λ allows.
-    steady = [
-        name for name, v in posteriors[0].items() if all(name in p and p[name].shape == v.shape for p in posteriors)
-    ]
-    names = result.variable_names(posteriors[0][steady], var_names, fitting=MAX_PANELS)
-    rows = [
-        {
-            label: np.quantile(draws, [tail, 0.5, 1 - tail])
-            for name in names
-            for label, _, draws in result.elements({"posterior": posterior}, name)
-        }
-        for posterior in posteriors
-    ]
+    steady = each[0].only(n for n in each[0] if all(n in one and one[n].shape == each[0][n].shape for one in each))
+    names, levels = _fitting(steady) if var_names is None else steady.named(var_names), [tail, 0.5, 1 - tail]
+    rows = [{label: np.quantile(v, levels) for name in names for label, _, v in one.elements(name)} for one in each]
     checks.count(len(rows[0]), "The number of panels (choose fewer with var_names)", most=MAX_PANELS)
     canvas = Canvas(list(rows[0]), [], (3.6, 2.9), backend, figure_kwargs)
     for i, label in enumerate(rows[0]):
@@ -68,7 +80,7 @@ def plot_path(
 
 
 def _by_name(value: Any, name: str) -> dict[Any, xr.DataTree]:
-    several = isinstance(value, Mapping) and not isinstance(value, xr.DataTree) and value
+    several = isinstance(value, Mapping) and not is_fit(value) and value
     return dict(value) if several else {name: value}
 
 
@@ -80,14 +92,14 @@ def plot_complexity(path: Any, *, backend: str | None = None, figure_kwargs: Any
     path
         A path, or several by name.
     """
-    tables = {name: result.check(one, path=True)["complexity"] for name, one in _by_name(path, "").items()}
-    canvas = Canvas(QUANTITIES[:3], list(tables), (3.6, 3.2), backend, figure_kwargs)
+    paths = {name: read(one, path=True) for name, one in _by_name(path, "").items()}
+    canvas = Canvas(QUANTITIES[:3], list(paths), (3.6, 3.2), backend, figure_kwargs)
     for i, name in enumerate(QUANTITIES[:3]):
         canvas.panel(i, NAMES[name], "λ", "nats" if i == 0 else None)
-        for j, table in enumerate(tables.values()):
-            value, error = table[name].values, 2 * table[f"{name}_mcse"].values
-            canvas.curve(name, np.log(table["lam"].values), value, value - error, value + error, canvas.colour(j))
-        canvas.log_axis("x", np.concatenate([table["lam"].values for table in tables.values()]))
+        curves = [_along(one, name) for one in paths.values()]
+        for j, (lams, value, error) in enumerate(curves):
+            canvas.curve(name, np.log(lams), value, value - 2 * error, value + 2 * error, canvas.colour(j))
+        canvas.log_axis("x", np.concatenate([curve[0] for curve in curves]))
     return canvas.done()
 
 
@@ -103,14 +115,13 @@ def plot_frontier(
     mdl
         An MDL fit of the same data, or any fits by name.
     """
-    table = result.check(path, path=True)["complexity"]
-    others = {} if mdl is None else _by_name(mdl, "MDL")
-    result.refuse_unlike(
-        {name: result.record_of(result.check(fit, path=None)) for name, fit in {"path": path, **others}.items()}
-    )
+    stored = read(path, path=True)
+    others = {} if mdl is None else {name: read(fit) for name, fit in _by_name(mdl, "MDL").items()}
+    refuse_unlike({name: fit.record for name, fit in {"path": stored, **others}.items()})
     canvas = Canvas(["frontier"], ["Gibbs", *others], (6.5, 4.2), backend, figure_kwargs)
     canvas.panel(0, None, "KL-complexity (nats)", "loss (nats)")
-    kl, loss, lams = (table[name].values[np.isfinite(table["kl"].values)] for name in ("kl", "loss", "lam"))
+    table = np.r_[_along(stored, "kl")[:2], _along(stored, "loss")[1:2]]
+    lams, kl, loss = table[:, np.isfinite(table[1])]
     if not kl.size:
         raise checks.Unsupported("This path has no KL, so it has no frontier.")
     canvas.draw("frontier", "line", kl, loss, color=canvas.colour(0))
@@ -119,17 +130,12 @@ def plot_frontier(
     for i in np.unique(np.abs(steps[:, None] - np.linspace(0, steps[-1], 5)).argmin(axis=0)):
         canvas.draw("lam", "scatter", kl[[i]], loss[[i]], color=canvas.colour(0))
         canvas.text(kl[i], loss[i] + 0.04 * np.ptp(loss), f" λ = {lams[i]:.3g}", size=10)
-    points = np.array(
-        [[float(result.check(fit)["complexity"][name]) for name in ("kl", "loss")] for fit in others.values()]
-    ).reshape(-1, 2)
+    points = np.reshape([(fit.complexity.kl.value, fit.complexity.loss.value) for fit in others.values()], (-1, 2))
     for j, point in enumerate(points, 1):
         canvas.draw("fit", "scatter", point[:1], point[1:], color=canvas.colour(j))
-    every = np.r_[kl, points[:, 0]]
-    canvas.limits(
-        "x",
-        np.nanmin(every) - 0.04 * (span := np.nanmax(every) - np.nanmin(every) or 1),
-        max(np.nanmax(every) + 0.04 * span, kl.max() + 0.2 * span),
-    )
+    least, most = np.nanmin(np.r_[kl, points[:, 0]]), np.nanmax(np.r_[kl, points[:, 0]])
+    span = most - least or 1
+    canvas.limits("x", least - 0.04 * span, max(most + 0.04 * span, kl.max() + 0.2 * span))
     return canvas.done()
 
 
@@ -141,24 +147,16 @@ def plot_selection(fit: xr.DataTree, *, backend: str | None = None, figure_kwarg
     fit
         The result of `select_lambda`.
     """
-    if "selection" not in result.check(fit).children:
-        raise checks.Unsupported("This fit did not come from ic.select_lambda.")
-    table = fit["selection"]
-    lams = table["lam"].values
-    value = table["criterion"].values
-    error = 2 * table["criterion_mcse"].values
-    chosen = float(table["chosen"])
+    found = read(fit).selection
+    lams, value, error, chosen, aim = found.lam, found.criterion, 2 * found.mcse, found.chosen, found.notes["aim"]
     canvas = Canvas(["selection"], [], (6, 3.8), backend, figure_kwargs)
     canvas.panel(
-        0,
-        f"Chosen for {table.attrs['aim']}: λ = {chosen:.3g}",
-        "λ",
-        table["criterion"].attrs["long_name"] + " (nats)" * (table.attrs["aim"] == "prediction"),
+        0, f"Chosen for {aim}: λ = {chosen:.3g}", "λ", found.meaning + (" (nats)" if aim == "prediction" else "")
     )
     canvas.curve("criterion", np.log(lams), value, value - error, value + error, canvas.colour(0))
     canvas.draw("grid", "scatter", np.log(lams), value, color=canvas.colour(0))
     canvas.draw("chosen", "vline", np.log(chosen), color=GREY)
-    if "level" in table.attrs:
-        canvas.draw("level", "hline", float(table.attrs["level"]), color=GREY)
+    if "level" in found.notes:
+        canvas.draw("level", "hline", float(found.notes["level"]), color=GREY)
     canvas.log_axis("x", lams)
     return canvas.done()

@@ -8,8 +8,9 @@ import pandas as pd
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from infocomp import checks, result
+from infocomp import checks
 from infocomp.diagnostics.summary import summary
+from infocomp.format.read import read, read_all
 from infocomp.plots.canvas import GREY, Canvas
 
 
@@ -35,7 +36,7 @@ def plot_code_lengths(
     units
         ``"nats"`` or ``"bits"``.
     """
-    table = summary(result.named_fits(fits), units=units)
+    table = summary(read_all(fits), units=units)
     if table["lam"].nunique() == 1:
         table = table.sort_values("objective")
     least = table["loss"].min()
@@ -63,21 +64,16 @@ def plot_weights(
     top
         Show only this many of the heaviest members, in their own order.
     """
-    if "weights" not in result.check(fit).children:
+    if (listing := read(fit).listing) is None:
         raise checks.Unsupported("This fit's members cannot be listed, so it has no weights.")
-    table = fit["weights"].to_dataset()
-    table = table.isel(
-        member=np.sort(np.argsort(-table["log_weight"].values, kind="stable")[: checks.count(top, "top")])
-    )
-    described = [name for name in table.coords if name != "member"]
+    shown = np.sort(np.argsort(-listing.log_weights, kind="stable")[: checks.count(top, "top")])
     labels = [
-        ", ".join(f"{name} = {table[name].values[i]:.3g}" for name in described) or label
-        for i, label in enumerate(table["member"].values)
+        ", ".join(f"{name} = {v[j]:.3g}" for name, v in listing.values.items()) or listing.labels[j] for j in shown
     ]
     canvas = _rows(labels, ["posterior", "prior"], "probability", backend, figure_kwargs)
-    for i, (weight, log_prior) in enumerate(zip(table["weight"].values, table["log_prior"].values, strict=True)):
+    for i, (weight, prior) in enumerate(np.exp([listing.log_weights[shown], listing.log_prior[shown]]).T):
         canvas.bar("posterior", 0, weight, -i, -i + 0.38, canvas.colour(0))
-        canvas.bar("prior", 0, np.exp(log_prior), -i - 0.38, -i, canvas.colour(1))
+        canvas.bar("prior", 0, prior, -i - 0.38, -i, canvas.colour(1))
     return canvas.done()
 
 

@@ -7,10 +7,12 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from infocomp import checks, result
+from infocomp import checks
+from infocomp.binding import unchecked
 from infocomp.diagnostics.divergences import credible_band, predictive, rho_divergence
+from infocomp.format.read import read
+from infocomp.inputs import as_law
 from infocomp.laws.closed_forms import closed_form
-from infocomp.laws.families import as_law
 from infocomp.laws.mixture import Mixture
 from infocomp.plots.canvas import GREY, Canvas, band_probability
 
@@ -33,7 +35,7 @@ def plot_density(
     Parameters
     ----------
     fit, model
-        A fit of one density on the line, and its model.
+        A fit of one density on the line, and its model unless the fit can rebuild that.
     mdl, mdl_model
         An MDL fit to draw too, and its model if that is another.
     x
@@ -41,8 +43,11 @@ def plot_density(
     prob
         The band's probability; by default ArviZ's ``stats.ci_prob``.
     """
-    law = predictive(fit, model)
-    data = result.flat_points(fit["observed_data"]) if "observed_data" in fit.children else np.empty(0)
+    stored = read(fit)
+    compiled = model if model is None else unchecked(stored, model)
+    law, data = predictive(stored, compiled), stored.origin.data.values()
+    if data.dtype.kind not in "biuf":
+        raise checks.Unsupported("A density plot needs numbers, and this fit's data are symbols.")
     if getattr(law, "shape", True) or law.event_shape:
         raise checks.Unsupported("A density plot needs data in one column, and a model without covariates.")
     if x is None:
@@ -52,20 +57,14 @@ def plot_density(
         span = high - low or 1.0
         low, high = max(least, low - span) - 0.06 * span, min(most, high + span) + 0.06 * span
         x = np.unique(np.round(np.linspace(low, high, 700))) if law.discrete else np.linspace(low, high, 700)
-    band = credible_band(fit, model, x, prob=band_probability(prob))
+    band = credible_band(stored, compiled, x, prob=band_probability(prob))
     x = band["x"].values
-    label = "Gibbs" if fit.attrs["estimator"] == "gibbs" else fit.attrs["estimator"].replace("mdl", "MDL fit")
+    label = {"gibbs": "Gibbs", "mdl": "MDL fit"}.get(stored.estimator, stored.estimator)
     canvas = Canvas(["density"], [label, "MDL"][: 1 + (mdl is not None)], (7.5, 4), backend, figure_kwargs)
     canvas.panel(0, None, "x", f"{'mass' if law.discrete else 'density'}, {band.attrs['prob']:.0%} band")
     if mdl is not None:
-        canvas.draw(
-            "mdl",
-            "line",
-            x,
-            np.exp(predictive(mdl, model if mdl_model is None else mdl_model).log_density(x)),
-            color=canvas.colour(1),
-            width=1.2,
-        )
+        best = predictive(mdl, compiled if mdl_model is None else mdl_model)
+        canvas.draw("mdl", "line", x, np.exp(best.log_density(x)), color=canvas.colour(1), width=1.2)
     canvas.curve("density", x, band["mean"].values, band["lower"].values, band["upper"].values, canvas.colour(0))
     shown = np.sort(data[(data >= x.min()) & (data <= x.max())])
     shown, top = shown[:: -(-shown.size // 1000) or 1], float(band["upper"].max())
@@ -124,13 +123,9 @@ def plot_risk(study: xr.Dataset, *, backend: str | None = None, figure_kwargs: A
         raise TypeError("Pass the Dataset that ic.simulate returns.")
     study = study.expand_dims([dim for dim in ("lam", "estimator") if dim not in study.dims])
     names = [{"gibbs": "Gibbs", "mdl": "MDL"}.get(name, name) for name in study["estimator"].values]
-    canvas = Canvas(
-        [f"{lam:g}" for lam in study["lam"].values],
-        names,
-        (6 if study.sizes["lam"] == 1 else 4, 3.8),
-        backend,
-        figure_kwargs,
-    )
+    panels = [f"{lam:g}" for lam in study["lam"].values]
+    canvas = Canvas(panels, names, (6 if len(panels) == 1 else 4, 3.8), backend, figure_kwargs)
+    dashed = canvas.backend.get_default_aes("linestyle", 2)[1]
     x = np.log(study["n"].values)
     drawn = np.r_[study["risk_log_form"].values.ravel(), study["bound"].values.ravel()]
     drawn = drawn[np.isfinite(drawn) & (drawn > 0)]
@@ -143,22 +138,9 @@ def plot_risk(study: xr.Dataset, *, backend: str | None = None, figure_kwargs: A
                 study[name].isel(lam=i, estimator=j).values for name in ("risk_log_form", "risk_log_form_mcse", "bound")
             )
             with np.errstate(divide="ignore", invalid="ignore"):
-                canvas.curve(
-                    "risk",
-                    x,
-                    np.log(risk),
-                    np.log(risk) - 2 * error / risk,
-                    np.log(risk) + 2 * error / risk,
-                    canvas.colour(j),
-                )
-                canvas.draw(
-                    "bound",
-                    "line",
-                    x,
-                    np.log(bound),
-                    color=canvas.colour(j),
-                    linestyle=canvas.backend.get_default_aes("linestyle", 2)[1],
-                )
+                middle, margin = np.log(risk), 2 * error / risk
+                canvas.curve("risk", x, middle, middle - margin, middle + margin, canvas.colour(j))
+                canvas.draw("bound", "line", x, np.log(bound), color=canvas.colour(j), linestyle=dashed)
         canvas.log_axis("x", study["n"].values)
         canvas.log_axis("y", drawn)
         canvas.limits("y", np.log(drawn.min()) - 0.3, np.log(drawn.max()) + 0.3)

@@ -7,8 +7,7 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from infocomp import checks
-from infocomp.classes.sequences.predict import SequenceModel
-from infocomp.classes.sequences.trees import ContextTrees
+from infocomp.classes.sequences.trees import TreePosterior
 from infocomp.plots.canvas import GREY, Canvas
 
 MAX_LEAVES = 120
@@ -27,7 +26,8 @@ def plot_context_tree(
     draw
         Which draw of a Gibbs fit to show; the probabilities are then those of the whole posterior.
     """
-    leaves, source = ContextTrees.contexts(fit, draw), SequenceModel.read(fit["contexts"])
+    posterior = TreePosterior.of(fit)
+    leaves, source = posterior.leaves(draw), posterior.predictive()
     checks.count(len(leaves), "The number of leaves to draw (ContextTrees.contexts lists them)", most=MAX_LEAVES)
     table = np.array([source.next_symbol(leaf).to_numpy() for leaf in leaves])
     names = [repr(s) if isinstance(s, str) and not s.strip() else s for s in source.alphabet.symbols]
@@ -45,14 +45,8 @@ def plot_context_tree(
             ]
             heights[parent] = float(np.mean(children))
             for height in children:
-                canvas.draw(
-                    "branch",
-                    "line",
-                    [level, level, level + 1],
-                    [heights[parent], height, height],
-                    color=GREY,
-                    width=1.2,
-                )
+                corner = [level, level, level + 1], [heights[parent], height, height]
+                canvas.draw("branch", "line", *corner, color=GREY, width=1.2)
     labels = [leaf if isinstance(leaf, str) else " ".join(map(str, leaf)) for leaf in leaves]
     unit = max(depth, 2) / 4
     start, width = depth + unit * (0.4 + 0.2 * max(map(len, labels))), 3.5 * unit

@@ -6,35 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from infocomp import checks, result
+from infocomp import checks
 from infocomp.checks import Unsupported
-from infocomp.parallel import completed
-from infocomp.protocol import Problem, Run, along
-from infocomp.result import Groups
+from infocomp.core.capabilities import Smooth, offers
+from infocomp.core.doubts import Doubt, Kind, explain
+from infocomp.core.model import Posterior, Problem
+from infocomp.core.parallel import completed
+from infocomp.core.run import Run
+from infocomp.core.solve import refit
+from infocomp.format.groups import dataset
 from infocomp.selection.curve import Curve, padded
 
 type Target = str | Sequence[str] | Callable[[Any], Any] | None
 
 
-def _draws(problem: Problem, groups: Groups, target: Target) -> np.ndarray:
+def _draws(posterior: Posterior, target: Target) -> np.ndarray:
     """Draws × numbers of what is to be covered."""
     if callable(target):
-        posterior = problem.posterior(groups, None)
-        values = checks.floats(target(posterior), "The target")
-        if values.shape[:2] != (posterior.sizes["chain"], posterior.sizes["draw"]):
+        values, chains = checks.floats(target(dataset(posterior.variables())), "The target"), posterior.draws.chains
+        if values.shape[:2] != (chains, posterior.size // chains):
             raise ValueError(f"target must return values along chain and draw, but their shape is {values.shape}.")
-        return values.reshape(values.shape[0] * values.shape[1], -1)
+        return values.reshape(posterior.size, -1)
     if target is None:
-        return problem.coordinates(groups)
+        return posterior.coordinates()
     columns = []
     for name in map(str, checks.several(target, "target")):
         base, _, inside = name.rstrip("]").partition("[")
-        posterior = problem.posterior(groups, [base])
-        variable = posterior[checks.choice(base, "target", list(map(str, posterior.data_vars)))]
-        for dim, label in zip(variable.dims[2:], filter(None, map(str.strip, inside.split(","))), strict=False):
-            labels = list(variable[dim].values.astype(str))
-            variable = variable.isel({dim: labels.index(checks.choice(label, f"The index of {base!r}", labels))})
-        columns.append(variable.values.reshape(variable.shape[0] * variable.shape[1], -1))
+        draws = posterior.variables([checks.choice(base, "target", posterior.names())])
+        values = draws[base]
+        for axis, label in zip(draws.labels(base), filter(None, map(str.strip, inside.split(","))), strict=False):
+            labels = axis.astype(str).tolist()
+            values = values[:, labels.index(checks.choice(label, f"The index of {base!r}", labels))]
+        columns.append(values.reshape(posterior.size, -1))
     return np.concatenate(columns, axis=1).astype(float)
 
 
@@ -51,17 +54,12 @@ def _reach(draws: np.ndarray, point: np.ndarray, level: float) -> float:
 
 
 def _replicate(
-    problem: Problem, lam: float, target: Target, level: float, start: Groups, estimate: np.ndarray, run: Run, seed: int
-) -> tuple[float, str]:
-    rng = np.random.default_rng(seed)
-    n = problem.record.n
-    groups = problem.refit(
-        lam,
-        problem.point_weights * np.bincount(rng.integers(n, size=n), minlength=n),
-        run.but(rng=rng, progressbar=False),
-        start,
-    )
-    return _reach(_draws(problem, groups, target), estimate, level), result.doubts_of(groups)
+    whole: Posterior, target: Target, level: float, estimate: np.ndarray, run: Run, seed: int
+) -> tuple[float, tuple[Doubt, ...]]:
+    rng, n = np.random.default_rng(seed), whole.problem.record.n
+    weights = whole.problem.point_weights * np.bincount(rng.integers(n, size=n), minlength=n)
+    found = refit(whole.problem, whole.complexity.lam, weights, run.but(rng=rng, progressbar=False), whole)
+    return _reach(_draws(found, target), estimate, level), found.complexity.doubts
 
 
 def coverage(
@@ -83,13 +81,13 @@ def coverage(
     seeds, doubts = run.rng.integers(2**63, size=bootstraps), []
 
     def reaches(lam: float, count: int) -> np.ndarray:
-        start = problem.refit(lam, problem.point_weights, run.but(draws=4 * run.draws))
-        estimate = _draws(problem, start, target).mean(axis=0)
+        start = refit(problem, lam, problem.point_weights, run.but(draws=4 * run.draws))
+        estimate = _draws(start, target).mean(axis=0)
         if 4 * estimate.size > run.size:
             raise ValueError(
                 f"A joint region of {estimate.size} numbers needs more draws. Name a target, or raise draws."
             )
-        work = partial(_replicate, problem, lam, target, level, start, estimate, run)
+        work = partial(_replicate, start, target, level, estimate, run)
         outcomes = [
             outcome for _, outcome in completed(work, seeds[:count], executor, run, f"Bootstrap at λ = {lam:.3g}")
         ]
@@ -98,9 +96,11 @@ def coverage(
             error = next(outcome for outcome in outcomes if isinstance(outcome, BaseException))
             if not good:
                 raise error
-            doubts.append(f"At λ = {lam:.3g}, {count - len(good)} of {count} bootstrap fits failed: {error!r}")
+            message = f"At λ = {lam:.3g}, {count - len(good)} of {count} bootstrap fits failed: {error!r}"
+            doubts.append(Doubt(Kind.REFITS, message))
         if len(shaky := [doubt for _, doubt in good if doubt]) > count / 10:
-            doubts.append(f"At λ = {lam:.3g}, {len(shaky)} of {count} bootstrap fits are in doubt. {shaky[0]}")
+            message = f"At λ = {lam:.3g}, {len(shaky)} of {count} bootstrap fits are in doubt. {explain(shaky[0])}"
+            doubts.append(Doubt(Kind.REFITS, message))
         return np.sort([reach for reach, _ in good])
 
     free = lams is None
@@ -108,14 +108,11 @@ def coverage(
         # Near a Gaussian a credible set grows as √λ, so a short pilot shows where to look.
         centre = 1.0
         for _ in range(2):
-            centre = float(
-                np.clip(
-                    centre * np.quantile(reaches(centre, min(40, bootstraps)), level) ** 2, centre / 1e4, centre * 1e4
-                )
-            )
+            growth = np.quantile(reaches(centre, min(40, bootstraps)), level) ** 2
+            centre *= float(np.clip(growth, 1e-4, 1e4))
         lams = centre * np.array([0.5, 1.0, 2.0])
         doubts.clear()
-    found = along(lams, lambda lam: reaches(lam, bootstraps), run, "Coverage")
+    found = run.along(lams, lambda lam: reaches(lam, bootstraps), "Coverage")
     shares = [(np.mean(reach <= 1), reach.size) for reach in found]
     criterion, mcse = padded([(p, np.sqrt(max(p * (1 - p), 1 / size) / size)) for p, size in shares], lams.size)
     # How far the sets must still grow falls with λ; the chosen λ is where it crosses 1.
@@ -124,21 +121,19 @@ def coverage(
     chosen = np.exp(crossing) if free else lams[np.abs(np.log(lams) - crossing).argmin()]
     flat = len(found) > 1 and np.ptp(excess) < 0.02 * np.log(lams[len(found) - 1] / lams[0])
     described = "the joint region" if target is None else getattr(target, "__name__", str(target))
-    return Curve(
-        lams,
-        criterion,
-        mcse,
-        float(chosen),
-        bool(flat),
-        doubts[:2],
-        {"level": level, "target": described, "bootstraps": bootstraps},
-    )
+    notes = {"level": level, "target": described, "bootstraps": bootstraps}
+    return Curve(lams, criterion, mcse, float(chosen), bool(flat), doubts[:2], notes)
 
 
 def fisher(problem: Problem, lams: np.ndarray | None, run: Run) -> Curve:
     """Lyddon, Holmes and Walker (2019): λ = tr J / tr(J I⁻¹ J), for the loss's Hessian J and gradient covariance I."""
+    weights = problem.point_weights
+    if not offers(problem, Smooth):
+        raise Unsupported(
+            f'method="fisher" needs a loss that is smooth in its parameters, which {problem.model.name} lacks.'
+        )
     hessian, gradients = problem.information_matrices(run)
-    gradients = gradients * np.sqrt(problem.point_weights)[:, None]
+    gradients = gradients * np.sqrt(weights)[:, None]
     scale = np.sqrt(np.diag(hessian))
     if len(gradients) <= len(hessian) or np.linalg.cond(gradients / scale) > 1e5:
         raise Unsupported('method="fisher" needs more observations than parameters, each with a gradient of its own.')

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from infocomp.core.doubts import Doubt
+
 # Criteria in nats that differ by less than this are as good as equal.
 NEGLIGIBLE = 0.5
 
@@ -18,11 +20,13 @@ class Curve:
     mcse: np.ndarray
     chosen: float
     flat: bool = False
-    doubts: list[str] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
     attrs: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def minimised(cls, lams: np.ndarray, points: list[tuple[float, float]], doubts: list[str], **attrs: Any) -> "Curve":
+    def minimised(
+        cls, lams: np.ndarray, points: list[tuple[float, float]], doubts: list[Doubt], **attrs: Any
+    ) -> "Curve":
         """From the first values of a loss and their errors. Ties go to the smallest λ."""
         criterion, mcse = padded(points, lams.size)
         best = int(np.nanargmin(criterion))

@@ -4,14 +4,18 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
+from scipy.special import log_softmax
 
-from infocomp import checks, result
+from infocomp import checks
 from infocomp.checks import Unsupported
-from infocomp.numerics.logspace import logsumexp, normalised, times
+from infocomp.core.capabilities import Sequential, offers
+from infocomp.core.doubts import Doubt, Kind, explain
+from infocomp.core.model import BLOCK, Posterior, Problem
+from infocomp.core.run import Run
+from infocomp.core.solve import refit
+from infocomp.numerics.logspace import logsumexp, times
 from infocomp.numerics.montecarlo import mcse
-from infocomp.numerics.pareto import tail_shape
-from infocomp.protocol import BLOCK, Problem, Run, along
-from infocomp.result import Groups
+from infocomp.numerics.pareto import HEAVY_TAIL, tail_shape
 from infocomp.selection.curve import Curve
 
 # Draws are reweighted from prefix to prefix until their effective size falls to this share.
@@ -30,14 +34,14 @@ def looks_sorted(values: np.ndarray) -> bool:
 
 
 def _losses(
-    problem: Problem, loss: str, groups: Groups, rows: np.ndarray, values: np.ndarray, log_weights: np.ndarray, run: Run
+    posterior: Posterior, loss: str, rows: np.ndarray, values: np.ndarray, log_weights: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """The loss of each of `rows` under its column of the draws' log weights, and the variance of their sum."""
     shares = np.exp(log_weights)
     if loss == "i-log":
         # The plug-in is not an average; half of the draws show how much it varies.
         half = np.where(np.arange(len(values))[:, None] < len(values) // 2, log_weights, -1e300)
-        found, other = (-problem.plug_in(groups, weights, rows) for weights in (log_weights, normalised(half, axis=0)))
+        found, other = (-posterior.plug_in(weights, rows) for weights in (log_weights, log_softmax(half, axis=0)))
         return found, float(np.nansum((found - other)[np.isfinite(found)] ** 2))
     if loss == "r-log":
         found = -times(shares, values).sum(axis=0)
@@ -45,7 +49,7 @@ def _losses(
     else:
         found = -logsumexp(log_weights + values, axis=0)
         influence = np.exp(log_weights + values + found) - shares
-    return found, mcse(influence[:, np.isfinite(found)].sum(axis=1) * len(values), run.chains) ** 2
+    return found, mcse(influence[:, np.isfinite(found)].sum(axis=1) * len(values), posterior.draws.chains) ** 2
 
 
 @np.errstate(invalid="ignore")
@@ -54,12 +58,12 @@ def _sampled(
     lam: float,
     loss: str,
     order: np.ndarray,
-    first: tuple[int, Groups | None],
+    first: tuple[int, Posterior | None],
     run: Run,
-    doubts: list[str],
+    shaky: list[tuple[Doubt, ...]],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each term and its share of the variance. Terms whose mean the draws cannot estimate are NaN."""
-    weights, (i, groups), n = problem.point_weights, first, order.size
+    weights, (i, posterior), n = problem.point_weights, first, order.size
     terms, variances, settled = np.full(n, np.nan), np.zeros(n), False
     # The draws' log weights for the first i observations, or None once they must be drawn anew.
     carried = None if i else np.zeros((run.size, 1))
@@ -67,20 +71,21 @@ def _sampled(
         if carried is None:
             prefix = np.zeros(n)
             prefix[order[:i]] = weights[order[:i]]
-            groups, carried = problem.refit(lam, prefix, run, groups), np.zeros((run.size, 1))
-            doubts.extend(filter(None, [result.doubts_of(groups)] * settled))
-        assert groups is not None
+            posterior, carried = refit(problem, lam, prefix, run, posterior), np.zeros((run.size, 1))
+            if settled and posterior.complexity.doubts:
+                shaky.append(posterior.complexity.doubts)
+        assert posterior is not None
         rows = order[i : i + int(np.clip(i, 16, BLOCK // 4 // run.size))]
-        values = problem.pointwise(groups, rows)
+        values = posterior.pointwise(rows)
         # Under a vague prior the first losses have so heavy a tail that their mean is unknown or infinite.
-        light = not settled and not result.doubts_of(groups) and tail_shape(-values[:, 0]) < 0.7
+        light = not settled and not posterior.complexity.doubts and tail_shape(-values[:, 0]) < HEAVY_TAIL
         settled = settled or i >= n // 2 or (light and i > 0)
         running = carried + np.cumsum(times(weights[rows], values), axis=1) / lam
-        log_weights = normalised(np.c_[carried, running], axis=0)
+        log_weights = log_softmax(np.c_[carried, running], axis=0)
         usable = int(np.argmin(np.r_[np.exp(2 * log_weights).sum(axis=0) <= 1 / (KEPT_SHARE * run.size), False]))
         used = min(usable, rows.size, n if settled or light else n // 2 - i)
         if settled or light:
-            found, variance = _losses(problem, loss, groups, rows[:used], values[:, :used], log_weights[:, :used], run)
+            found, variance = _losses(posterior, loss, rows[:used], values[:, :used], log_weights[:, :used])
             terms[i : i + used], variances[i : i + used] = found, variance / used
         carried, i = log_weights[:, [used]] if settled and used < usable else None, i + used
     return terms, variances
@@ -104,22 +109,22 @@ def safebayes(
     if shuffles and not problem.exchangeable:
         raise Unsupported("A sequence is scored in its own order.")
     orders = [run.rng.permutation(n) for _ in range(shuffles)] or [np.arange(n)]
-    start: list[tuple[int, Groups | None]] = []
-    doubts: list[str] = []
+    start: list[tuple[int, Posterior | None]] = []
+    shaky: list[tuple[Doubt, ...]] = []
 
     def at(lam: float) -> np.ndarray:
-        exact = [problem.sequential(lam, loss, one) for one in orders]
-        if exact[0] is not None:
-            return np.array([(terms, np.zeros(n)) for terms in exact])
+        exact = [problem.sequential(lam, loss, one) for one in orders] if offers(problem, Sequential) else [None]
+        if all(exact):
+            return np.array([(found[0], np.zeros(n)) for found in exact if found])
         if not start:
             try:
-                start.append((0, problem.refit(lam, np.zeros(n), run)))
+                start.append((0, refit(problem, lam, np.zeros(n), run)))
             except Unsupported:
                 # An improper prior has no draws, so scoring starts once there are data enough.
                 start.append((max(n // 4, 1), None))
-        return np.array([_sampled(problem, lam, loss, one, start[0], run, doubts) for one in orders])
+        return np.array([_sampled(problem, lam, loss, one, start[0], run, shaky) for one in orders])
 
-    terms, variances = np.moveaxis(np.array(along(lams, at, run, "SafeBayes")), 2, 0)
+    terms, variances = np.moveaxis(np.array(run.along(lams, at, "SafeBayes")), 2, 0)
     # A term that is unknown or infinite at any λ is left out at every λ, so that the sums stay comparable.
     kept = np.isfinite(terms).all(axis=0)
     if skip is not None:
@@ -134,16 +139,8 @@ def safebayes(
     if len(orders) > 1:
         variance = np.maximum(variance, (totals - totals.mean(axis=0)).var(axis=1, ddof=1) / len(orders))
     points = list(zip(totals.mean(axis=1), np.sqrt(variance), strict=True))
-    notes = (
-        [f"{len(doubts)} refits on data prefixes are in doubt. {doubts[0]}"]
-        if len(doubts) > len(points) * len(orders)
-        else []
-    )
-    return Curve.minimised(
-        lams,
-        points,
-        notes,
-        loss=loss,
-        order=f"{shuffles} shuffled" if shuffles else "given",
-        left_out=int((~kept).sum(axis=1).max()),
-    )
+    doubts = []
+    if len(shaky) > len(points) * len(orders):
+        doubts.append(Doubt(Kind.REFITS, f"{len(shaky)} refits on data prefixes are in doubt. {explain(shaky[0])}"))
+    described = f"{shuffles} shuffled" if shuffles else "given"
+    return Curve.minimised(lams, points, doubts, loss=loss, order=described, left_out=int((~kept).sum(axis=1).max()))

@@ -1,27 +1,30 @@
 """The public entry to every selection method."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from infocomp import checks, result
-from infocomp.estimators import finish, prepare
-from infocomp.models import need_pointwise
-from infocomp.selection.calibration import coverage, fisher
+from infocomp import checks
+from infocomp.core.arrays import Selection
+from infocomp.core.capabilities import alone
+from infocomp.core.doubts import Doubt, Kind, explain, warn
+from infocomp.core.run import Run
+from infocomp.estimators import fitted, prepare
+from infocomp.selection.calibration import Target, coverage, fisher
 from infocomp.selection.cross_validation import leave_one_out
 from infocomp.selection.curve import Curve
 from infocomp.selection.safebayes import safebayes
 
 DEFAULT_LAMS = 2.0 ** np.arange(-1, 4.5, 0.5)
 # Each method, what it aims at, what its criterion is, and the chains and draws of each of its many refits.
-METHODS: dict[str, tuple[Callable[..., Curve], str, str, tuple[int, int] | None]] = {
-    "safebayes": (safebayes, "prediction", "sequential loss", (2, 500)),
-    "loo": (leave_one_out, "prediction", "leave-one-out loss", None),
-    "coverage": (coverage, "coverage", "bootstrap coverage", (2, 400)),
-    "fisher": (fisher, "coverage", "|ln information ratio|", None),
+METHODS: dict[str, tuple[Callable[..., Curve], str, str, dict[str, int]]] = {
+    "safebayes": (safebayes, "prediction", "sequential loss", {"chains": 2, "draws": 500}),
+    "loo": (leave_one_out, "prediction", "leave-one-out loss", {}),
+    "coverage": (coverage, "coverage", "bootstrap coverage", {"chains": 2, "draws": 400}),
+    "fisher": (fisher, "coverage", "|ln information ratio|", {}),
 }
 
 
@@ -34,7 +37,23 @@ def select_lambda(
     potentials: Mapping[str, str] | None = None,
     data_weights: Any = None,
     nan_policy: str = "raise",
-    **options: Any,
+    loss: str | None = None,
+    order: str | int | None = None,
+    skip: int | None = None,
+    max_refits: int | None = None,
+    target: Target = None,
+    level: float | None = None,
+    bootstraps: int | None = None,
+    executor: Any = None,
+    draws: int | None = None,
+    tune: int | None = None,
+    chains: int | None = None,
+    cores: int | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    target_accept: float | None = None,
+    var_names: Sequence[str] | None = None,
+    sampler: str = "auto",
 ) -> xr.DataTree:
     """Choose λ from the data, and fit there.
 
@@ -46,13 +65,8 @@ def select_lambda(
     lam
         The grid to choose from. By default the first two use 11 values from 1/2 to 16, and the last two find a
         λ on no grid.
-    model, data, potentials, data_weights, nan_policy
-        As in `gibbs`.
-    **options
-        Those of `gibbs`, and the method's own, which follow. ``draws`` and ``chains`` apply to refits as well.
-
-    Other Parameters
-    ----------------
+    draws, chains
+        These apply to refits as well. They and the arguments that are not listed here are those of `gibbs`.
     loss : {"r-log", "i-log", "predictive"}
         SafeBayes: the posterior's mean loss (the default), the loss at the posterior mean (the mode, for a list
         of members), or the loss of the predictive. Terms that are infinite or too heavy-tailed to estimate, as
@@ -85,38 +99,34 @@ def select_lambda(
         If the best λ is at the edge of the grid, or the curve is flat.
     """
     function, aim, meaning, refits = METHODS[checks.choice(method, "method", list(METHODS))]
-    own = {name: options.pop(name) for name in list(inspect.signature(function).parameters)[3:] if name in options}
+    options = {"loss": loss, "order": order, "skip": skip, "max_refits": max_refits, "target": target, "level": level}
+    options |= {"bootstraps": bootstraps, "executor": executor}
+    own = {name: value for name, value in options.items() if value is not None}
+    if foreign := own.keys() - inspect.signature(function).parameters.keys():
+        raise TypeError(f"{foreign.pop()}= is not an option of method={method!r}.")
     lams = checks.lams(lam) if lam is not None else DEFAULT_LAMS if aim == "prediction" else None
-    problem, run = prepare(model, data, potentials, data_weights, nan_policy, **options)
-    need_pointwise(problem.record.no_pointwise, problem.record.n, f"method={method!r}")
-    small = (
-        run
-        if refits is None
-        else run.but(chains=options.get("chains") or refits[0], draws=options.get("draws") or refits[1])
-    )
-    curve = function(problem, lams, small, **own)
-    reached = curve.lam[~np.isnan(curve.criterion)]
+    run = Run.of(random_seed, draws, tune, chains, cores, progressbar, target_accept, sampler, var_names)
+    with run.on_cores():
+        problem = prepare(model, data, potentials, data_weights, nan_policy, run)
+        problem.record.need_pointwise(f"method={method!r}")
+        curve = function(alone(problem), lams, run.by_default(**{"draws": problem.model.default_draws} | refits), **own)
+        selection = _judged(curve, meaning, {"method": method, "aim": aim})
+        return fitted(problem, curve.chosen, "gibbs", run, selection=selection)
+
+
+def _judged(curve: Curve, meaning: str, notes: dict[str, Any]) -> Selection:
+    """Warn of whatever speaks against the choice."""
+    reached, doubts, remarks = curve.lam[~np.isnan(curve.criterion)], list(curve.doubts), []
     if reached.size < curve.lam.size:
-        curve.doubts.append(f"The selection was interrupted after {reached.size} of {curve.lam.size} values of λ.")
-    at_edge = reached.size > 1 and bool(np.isclose(curve.chosen, reached[[0, -1]], rtol=1e-9, atol=0).any())
-    notes = [
-        f"The criterion is flat from λ = {reached[0]:.3g} to {reached[-1]:.3g}: the data hardly prefer any of them."
-    ] * curve.flat
-    notes += [f"The best λ, {curve.chosen:.3g}, is at the edge of the grid. Extend lam= beyond it."] * at_edge
-    estimate = problem.gibbs(curve.chosen, run)
-    estimate.groups["selection"] = xr.Dataset(
-        {
-            "criterion": ("lam", curve.criterion, {"long_name": meaning}),
-            "criterion_mcse": ("lam", curve.mcse),
-            "chosen": curve.chosen,
-            "at_edge": at_edge,
-            "flat": curve.flat,
-            "reliable": not curve.doubts,
-            "reason": " ".join(curve.doubts + notes),
-        },
-        {"lam": curve.lam},
-        {"method": method, "aim": aim, **curve.attrs},
-    )
-    result.warn(curve.doubts)
-    result.warn(notes, checks.SelectionWarning)
-    return finish("gibbs", estimate, problem)
+        message = f"The selection was interrupted after {reached.size} of {curve.lam.size} values of λ."
+        doubts.append(Doubt(Kind.INTERRUPTED, message))
+    if curve.flat:
+        remarks.append(
+            f"The criterion is flat from λ = {reached[0]:.3g} to {reached[-1]:.3g}: the data hardly prefer any of them."
+        )
+    if at_edge := reached.size > 1 and bool(np.isclose(curve.chosen, reached[[0, -1]], rtol=1e-9, atol=0).any()):
+        remarks.append(f"The best λ, {curve.chosen:.3g}, is at the edge of the grid. Extend lam= beyond it.")
+    warn(explain(doubts))
+    warn(" ".join(remarks), checks.SelectionWarning)
+    verdict = at_edge, curve.flat, not doubts, " ".join([explain(doubts), *remarks]).strip()
+    return Selection(curve.lam, curve.criterion, curve.mcse, meaning, curve.chosen, *verdict, notes | curve.attrs)

@@ -168,7 +168,7 @@ def sequence_speed():
 
 def awkward_data():
     """The awkward cases of the tests: the slowest fit of each kind, and the memory of all."""
-    from tests.test_densities import AWKWARD
+    from tests.classes.test_densities import AWKWARD
 
     sequences = {"one symbol": "a" * 10_000, "shorter than the depth": "abc", "256 symbols": RNG.bytes(10_000)}
     for models, cases in (

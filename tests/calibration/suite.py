@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from scipy import stats
 from scipy.special import betaln, expit, gammaln, logsumexp
 
-from tests.test_model_kinds import enumerate_labels
+from tests.frontend.test_model_kinds import enumerate_labels
 from tests.truth import Regression, normal_hierarchy
 
 CASES = {}

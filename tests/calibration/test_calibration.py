@@ -61,22 +61,19 @@ def test_errors_and_verdicts(verb):
 @pytest.mark.parametrize("lam", [1, 0.5])
 def test_simulation_based_calibration(lam):
     """At λ = ½, each group's mean of two observations counts as much as both, so the ranks must be uniform too."""
-    from infocomp.protocol import Run
-    from infocomp.sampling.new_data import Swapper
+    from infocomp.core.run import Run
 
     with pm.Model() as model:
         tau = pm.HalfNormal("tau")
         pm.Normal("y", pm.Normal("theta", pm.Normal("mu"), tau, shape=6), observed=np.zeros(6))
-    swapper = Swapper(ic.compile(model, quiet=True), {"y": np.zeros(6)})
+    swapper = ic.compile(model, quiet=True).swapper(None, np.zeros(6))
     rng = np.random.default_rng(SEED)
     ranks = []
     for _ in range(300):
         mu, tau = rng.normal(), abs(rng.normal())
         theta = rng.normal(mu, tau, 6)
         y = rng.normal(theta, 1, (round(1 / lam), 6)).mean(axis=0)
-        posterior = (
-            swapper.problem({"y": y}, 6).gibbs(lam, Run(500, chains=2, rng=rng, progressbar=False)).groups["posterior"]
-        )
+        posterior = swapper(None, y).gibbs(lam, Run(500, chains=2, rng=rng, progressbar=False)).variables()
         draws = posterior["mu"], posterior["tau"], posterior["theta"][..., 0]
-        ranks.append([np.mean(d.values < value) for d, value in zip(draws, (mu, tau, theta[0]), strict=True)])
+        ranks.append([np.mean(d < value) for d, value in zip(draws, (mu, tau, theta[0]), strict=True)])
     assert min(stats.kstest(column, "uniform").pvalue for column in np.transpose(ranks)) > 0.003

@@ -5,24 +5,49 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import xarray as xr
+from scipy.special import log_softmax
 
-from infocomp import checks, result
-from infocomp.classes import priors, two_stage
+from infocomp import checks
+from infocomp.classes import chunked, priors
 from infocomp.classes.densities import search
-from infocomp.classes.densities.base import DensityModel, LineProblem
+from infocomp.classes.densities.base import DensityModel, LineProblem, taken_from_data
+from infocomp.classes.densities.data import Sorted
+from infocomp.classes.densities.dyadic import DyadicProblem
+from infocomp.classes.densities.equal import EqualProblem, bin_counts
 from infocomp.classes.densities.irregular import Partitions, PiecePrior
+from infocomp.classes.densities.posterior import DensityPosterior, Partition
+from infocomp.classes.densities.streamed import streamed
 from infocomp.classes.multinomial import Coder
-from infocomp.numerics.logspace import choose, normalised
+from infocomp.core import two_stage
+from infocomp.core.covers import Discretisation
+from infocomp.core.model import Problem
+from infocomp.core.origin import DataRecord
+from infocomp.core.quantities import APPROXIMATION, BOUND
+from infocomp.core.run import Run
+from infocomp.format.read import is_fit, read
+from infocomp.numerics.logspace import choose
 from infocomp.numerics.shapes import MAX_DEGREE
 from infocomp.numerics.threads import threaded
-from infocomp.protocol import Run
-from infocomp.quantities import APPROXIMATION, BOUND
-from infocomp.result import Estimate
 
 _SD = np.array([2.0, 3.0, 1.5, 1.0, 0.7])
 _DEGREE_WEIGHTS = np.array([1.0, 0.5, 1.0, 0.5, 0.3, 0.2])
-MAX_BINS = 100_000
+MAX_BINS, MAX_AXES = 100_000, 5
+
+
+def _given(model: DensityModel, kind: type[LineProblem], data: Any, data_weights: Any, nan_policy: str) -> Problem:
+    """A problem of this `kind` for one column, and dyadic boxes for several."""
+    if chunked.is_chunked(data):
+        return streamed(model, kind, data, data_weights, nan_policy)
+    x, weights = checks.sample(data, data_weights, nan_policy)
+    if x.ndim == 2:
+        checks.count(x.shape[1], "The number of columns", most=MAX_AXES)
+        return DyadicProblem(model, x, weights)
+    values = Sorted(np.sort(x)) if weights is None else Sorted(x[order := np.argsort(x)], weights[order])
+    grid, line, taken = model.grid(values.at_resolution(model.resolution))
+    record = DataRecord.of(
+        x, weights, "density", resolution=grid.data.resolution, prior_uses_data=taken_from_data(taken)
+    )
+    return kind(model, x, weights, record, grid, line)
 
 
 class Histograms(DensityModel):
@@ -82,11 +107,16 @@ class Histograms(DensityModel):
             raise ValueError(
                 'Irregular bins code their masses by a Dirichlet mixture. For other codes pass bins="equal".'
             )
+        self.arguments |= {"bins": self.bins, "code": self.code, **self.coder.arguments}
 
-    def on_line(self, *arguments: Any) -> LineProblem:
-        from infocomp.classes.densities.equal import EqualProblem
+    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> Problem:
+        return _given(self, IrregularProblem if self.irregular else EqualProblem, data, data_weights, nan_policy)
 
-        return (IrregularProblem if self.irregular else EqualProblem)(self, *arguments)
+    def covers(self, n: int) -> list[Discretisation]:
+        if self.irregular or not np.isfinite(self.support).all():
+            return []
+        bins, log_prior = bin_counts(self, n)
+        return self.coder.covers(n, bins, 1.0, log_prior)
 
 
 class PiecewisePolynomials(DensityModel):
@@ -117,10 +147,11 @@ class PiecewisePolynomials(DensityModel):
     ) -> None:
         super().__init__(support, resolution, location, scale, cells)
         degree = checks.count(max_degree, "max_degree", most=MAX_DEGREE)
-        self.prior = PiecePrior(1.0, sd=_SD[:degree], log_degree=normalised(np.log(_DEGREE_WEIGHTS[: degree + 1])))
+        self.prior = PiecePrior(1.0, sd=_SD[:degree], log_degree=log_softmax(np.log(_DEGREE_WEIGHTS[: degree + 1])))
+        self.arguments["max_degree"] = degree
 
-    def on_line(self, *arguments: Any) -> LineProblem:
-        return IrregularProblem(self, *arguments)
+    def given(self, data: Any, data_weights: Any = None, nan_policy: str = "raise") -> Problem:
+        return _given(self, IrregularProblem, data, data_weights, nan_policy)
 
 
 class IrregularProblem(LineProblem):
@@ -139,7 +170,7 @@ class IrregularProblem(LineProblem):
             return options, search.exhaustive(grid, self.model.cells, options, prior, beta, maximise)
         return options, search.polynomials(grid, options, prior, beta, maximise)
 
-    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
+    def solved(self, lam: float, estimator: str, run: Run) -> DensityPosterior:
         options, found = self._search(1 / lam, estimator == "mdl")
         fits = list(found.values())
         coordinates = [(option,) for option in [*options, self.grid.unit]]
@@ -160,34 +191,44 @@ class IrregularProblem(LineProblem):
             complexity = complexity.labelled(APPROXIMATION)
         elif estimator == "gibbs" and not self.model.cells:
             complexity = replace(complexity, log_z=replace(complexity.log_z, kind=BOUND))
-        groups = self.packed(complexity, mean, drawn, {"pieces": counts}, log_lik, run)
+        posterior = DensityPosterior.of(self, complexity, mean, drawn, {"pieces": counts}, log_lik, run)
+        posterior.method, posterior.restricted = "sum-product", not self.model.cells
         if estimator == "mdl":
             best = fits[int(log_weights.argmax())]
-            groups["partition"] = xr.Dataset({"edges": ("edge:", best.cuts.x[best.best])})
-        return Estimate(
-            complexity,
-            "max-product" if estimator == "mdl" else "sum-product",
-            groups,
-            {} if self.model.cells else {"restricted": 1},
-        )
+            posterior.method, posterior.partition = "max-product", Partition(best.cuts.x[best.best])
+        return posterior
 
 
-def bin_edges(data: Any, **options: Any) -> np.ndarray:
+def bin_edges(
+    data: Any,
+    *,
+    bins: str | int | Sequence[int] = "irregular",
+    lam: float = 1.0,
+    nan_policy: str = "raise",
+    support: Any = None,
+    resolution: float | None = None,
+    location: Any = None,
+    scale: Any = None,
+    cells: int | None = None,
+    concentration: float = 1.0,
+    parameters: str = "dirichlet",
+    m: int | None = None,
+    code: str = "harmonic",
+) -> np.ndarray:
     """The edges of the MDL histogram, ready for ``np.histogram`` and ``plt.hist``.
 
-    Parameters
-    ----------
-    data
-        Numbers, or an MDL fit of `Histograms` or `PiecewisePolynomials` in one dimension.
-    **options
-        For numbers: ``lam``, ``nan_policy``, and the options of `Histograms`.
+    `data` is numbers, or an MDL fit of `Histograms` or `PiecewisePolynomials` in one dimension. The options are for
+    numbers, and are those of `mdl` and `Histograms`.
     """
-    if isinstance(data, xr.DataTree):
-        if "partition" not in result.check(data).children:
-            raise checks.Unsupported("Only an MDL fit of a density in one dimension has a single set of edges.")
-        return data["partition"]["edges"].values
-    lam, nan_policy = checks.lam(options.pop("lam", 1.0)), options.pop("nan_policy", "raise")
-    problem = Histograms(**options).given(data, None, nan_policy)
-    if not isinstance(problem, LineProblem):
-        raise ValueError("bin_edges takes one column of numbers.")
-    return problem.solved(lam, "mdl", Run(draws=1, chains=1)).groups["partition"]["edges"].values
+    if is_fit(data):
+        partition = read(data).chosen().detail(DensityPosterior, Partition)
+    else:
+        line = {"support": support, "resolution": resolution, "location": location, "scale": scale, "cells": cells}
+        model = Histograms(bins, **line, concentration=concentration, parameters=parameters, m=m, code=code)
+        problem: Any = model.given(data, None, nan_policy)
+        if not isinstance(problem, LineProblem):
+            raise ValueError("bin_edges takes one column of numbers.")
+        partition = problem.solved(checks.lam(lam), "mdl", Run().single()).partition  # type: ignore[attr-defined]
+    if partition is None:
+        raise checks.Unsupported("Only an MDL fit of a density in one dimension has a single set of edges.")
+    return partition.edges

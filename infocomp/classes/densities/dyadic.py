@@ -10,16 +10,19 @@ from math import comb
 from typing import Any
 
 import numpy as np
-from scipy.special import betaln, digamma
+from scipy.special import betaln, digamma, log_softmax
 
-from infocomp.classes.densities.base import DensityModel, DensityProblem, taken_from_data
+from infocomp.classes.densities.base import DensityModel, taken_from_data
 from infocomp.classes.densities.data import Sorted
+from infocomp.classes.densities.posterior import DensityPosterior
+from infocomp.classes.exact import ExactProblem
+from infocomp.core.origin import DataRecord
+from infocomp.core.quantities import APPROXIMATION, Complexity
+from infocomp.core.run import Run
+from infocomp.laws.base import Law
 from infocomp.laws.boxes import LINEAR, STUDENT, Pieces
 from infocomp.numerics import shapes
-from infocomp.numerics.logspace import choose_each, combined, normalised
-from infocomp.protocol import Run, record
-from infocomp.quantities import APPROXIMATION, Complexity
-from infocomp.result import Estimate
+from infocomp.numerics.logspace import choose_each, combined
 
 STOP = 0.5
 MAX_DEGREE = 2
@@ -45,7 +48,9 @@ class _Boxes:
     degree: np.ndarray
 
 
-class DyadicProblem(DensityProblem):
+class DyadicProblem(ExactProblem):
+    model: DensityModel
+
     def __init__(
         self, model: DensityModel, x: np.ndarray, weights: np.ndarray | None, like: "DyadicProblem | None" = None
     ) -> None:
@@ -80,7 +85,7 @@ class DyadicProblem(DensityProblem):
             1 - 1e-16,
         )
         taken = taken_from_data([name for _, _, names in found for name in names])
-        self.record = record(
+        self.record = DataRecord.of(
             x, weights, "density", resolution=max(grid.data.resolution for grid, _, _ in found), prior_uses_data=taken
         )
         self.log_slope = self.point_weights @ sum(
@@ -90,8 +95,8 @@ class DyadicProblem(DensityProblem):
     def weighted(self, weights: np.ndarray) -> "DyadicProblem":
         return DyadicProblem(self.model, self.x, weights, self)
 
-    def pointwise(self, fit: Any, rows: Any = slice(None)) -> np.ndarray:
-        return self.model.members(fit).log_density(self.points[rows, None]).T
+    def log_lik(self, members: Law, rows: Any) -> np.ndarray:
+        return members.log_density(self.points[rows, None]).T
 
     def _levels(self) -> list[Level]:
         """Coarse to fine."""
@@ -134,7 +139,7 @@ class DyadicProblem(DensityProblem):
     def _solve(self, beta: float, maximise: bool) -> dict[Level, _Boxes]:
         d, a = len(self.axes), self.model.prior.concentration
         solved: dict[Level, _Boxes] = {}
-        log_degree = normalised(self.model.prior.log_degree[: self.sd.size + 1])
+        log_degree = log_softmax(self.model.prior.log_degree[: self.sd.size + 1])
         for level, moments in self._moments(beta).items():
             n = moments[..., 0]
             sums = self._legendre_sums(level, moments)
@@ -222,7 +227,7 @@ class DyadicProblem(DensityProblem):
             pieces.append(self._pieces(level, index, theta, mass, owner))
         return pieces, log_lik
 
-    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
+    def solved(self, lam: float, estimator: str, run: Run) -> DensityPosterior:
         solved = self._solve(1 / lam, estimator == "mdl")
         tempered, mean = self._average(solved)
         total = solved[(0,) * len(self.axes)].total.item()
@@ -230,14 +235,12 @@ class DyadicProblem(DensityProblem):
         complexity = Complexity.exact(lam, -lam * tempered - self.log_slope, tempered - total, log_z)
         drawn, log_lik = self._draw(solved, run)
         counts = np.bincount(np.concatenate([piece.owner for piece in drawn]))
-        groups = self.packed(complexity, mean, drawn, {"pieces": counts}, lam * log_lik + self.log_slope, run)
-        method = "max-product" if estimator == "mdl" else "sum-product"
-        return Estimate(
-            complexity.labelled(APPROXIMATION) if self.sd.size else complexity,
-            f"{method} on dyadic boxes",
-            groups,
-            {"depth": self.depth},
-        )
+        complexity = complexity.labelled(APPROXIMATION) if self.sd.size else complexity
+        log_lik = lam * log_lik + self.log_slope
+        found = DensityPosterior.of(self, complexity, mean, drawn, {"pieces": counts}, log_lik, run)
+        found.method = f"{'max' if estimator == 'mdl' else 'sum'}-product on dyadic boxes"
+        found.notes = {"depth": self.depth}
+        return found
 
 
 def _finer(level: Level, axis: int) -> Level:

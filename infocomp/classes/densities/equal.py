@@ -1,21 +1,21 @@
 """Histograms with equal bins: a code for their number, then one for their masses."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
-from infocomp import result
-from infocomp.classes import priors, two_stage
+from infocomp.classes import priors
 from infocomp.classes.densities.base import LineProblem, taken_from_data
 from infocomp.classes.densities.irregular import tail_pieces
+from infocomp.classes.densities.posterior import DensityPosterior, Partition
 from infocomp.classes.multinomial import Counts
+from infocomp.core import two_stage
+from infocomp.core.arrays import Listing
+from infocomp.core.run import Run
 from infocomp.laws.boxes import Pieces
 from infocomp.numerics.logspace import choose, times
-from infocomp.protocol import Run
-from infocomp.result import Estimate
 
 
 def bin_counts(model: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
@@ -24,11 +24,12 @@ def bin_counts(model: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
     return bins, -priors.integer_code_length(bins, model.code) if bins.size > 1 else np.zeros(1)
 
 
+@dataclass(eq=False)
 class EqualProblem(LineProblem):
     model: Any
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __post_init__(self) -> None:
+        self.sample_size = self.model.sample_size or self.record.n
         self.open = np.isinf(self.grid.support)
         if self.open.any():
             self.record = replace(self.record, prior_uses_data=taken_from_data(["range"]))
@@ -47,7 +48,7 @@ class EqualProblem(LineProblem):
             for k in self.bins
         ]
 
-    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
+    def solved(self, lam: float, estimator: str, run: Run) -> DensityPosterior:
         grid, line, inside = self.grid, self.line, 1 - self.tail * self.open.sum()
         counts = [np.diff(grid.data.below(edges, grid.support[1])) for edges in self.edges]
         rows = [self.model.coder.fit(Counts.dense(c[None]), lam, estimator, self.sample_size) for c in counts]
@@ -62,25 +63,13 @@ class EqualProblem(LineProblem):
         def pieces(k: int, masses: np.ndarray, owners: np.ndarray, share: float = 1.0) -> list[Pieces]:
             t, size = line.forward(self.edges[k])[:, None], masses.size
             left, right = np.tile(t[:-1], (owners.size, 1)), np.tile(t[1:], (owners.size, 1))
-            bins = Pieces(
-                coordinates,
-                np.zeros(size, dtype=int),
-                left,
-                right,
-                np.empty((size, 1, 0)),
-                share * inside * masses.ravel(),
-                np.repeat(owners, len(t) - 1),
-            )
-            ones = np.ones(owners.size)
-            return [
-                bins,
-                *(
-                    tail_pieces(
-                        grid, coordinates, side, self.edges[k][-side] * ones, share * self.tail * ones, owners, 0
-                    )
-                    for side in np.flatnonzero(self.open).tolist()
-                ),
-            ]
+            owner, ones = np.repeat(owners, len(t) - 1), np.ones(owners.size)
+            flat = np.empty((size, 1, 0))
+            parts = [Pieces(coordinates, 0 * owner, left, right, flat, share * inside * masses.ravel(), owner)]
+            for side in np.flatnonzero(self.open).tolist():
+                edge = self.edges[k][-side] * ones
+                parts.append(tail_pieces(grid, coordinates, side, edge, share * self.tail * ones, owners, 0))
+            return parts
 
         which = choose(log_weights, run.size, run.rng)
         log_lik = np.zeros(run.size)
@@ -93,8 +82,8 @@ class EqualProblem(LineProblem):
             log_masses = rows[k].draw(np.zeros(owners.size, dtype=int), run.rng)
             drawn += pieces(k, np.exp(log_masses), owners)
             log_lik[owners] = times(counts[k], log_masses).sum(axis=1) + offsets[k]
-        groups = self.packed(complexity, mean, drawn, {"bins": self.bins[which]}, log_lik, run)
-        groups["weights"] = result.weights_group(log_weights, self.log_prior_of_bins, self.bins)
+        found = DensityPosterior.of(self, complexity, mean, drawn, {"bins": self.bins[which]}, log_lik, run)
+        found.listing = Listing(self.bins, self.log_prior_of_bins, log_weights)
         if estimator == "mdl":
-            groups["partition"] = xr.Dataset({"edges": ("edge:", self.edges[int(log_weights.argmax())])})
-        return self.model.coder.estimate(complexity, groups)
+            found.partition = Partition(self.edges[int(log_weights.argmax())])
+        return self.model.coder.marked(found)

@@ -11,8 +11,8 @@ from infocomp.classes.densities.base import DensityModel, LineProblem, taken_fro
 from infocomp.classes.densities.data import Sorted
 from infocomp.classes.densities.equal import EqualProblem
 from infocomp.classes.densities.grid import BITS
+from infocomp.core.origin import DataRecord
 from infocomp.numerics.fingerprint import digest
-from infocomp.result import DataRecord
 
 # Cuts are limited to fractions with this many binary digits, and the data between them stand at their mean.
 STREAMED_BITS = 18
@@ -33,7 +33,9 @@ def _count(edges: np.ndarray, values: np.ndarray, position: int) -> np.ndarray:
     return out
 
 
-def streamed(model: DensityModel, data: Any, data_weights: Any, nan_policy: str) -> LineProblem:
+def streamed(
+    model: DensityModel, kind: type[LineProblem], data: Any, data_weights: Any, nan_policy: str
+) -> LineProblem:
     """Counts are exact. A polynomial's sums take each point at the mean of its cell, one of 2¹⁸."""
     surveys, samples = zip(
         *chunked.over_chunks(data, partial(_look, max(1, data.size // SAMPLE_SIZE) if data.size > 0 else 1)),
@@ -47,7 +49,7 @@ def streamed(model: DensityModel, data: Any, data_weights: Any, nan_policy: str)
     described = DataRecord(
         data.size, digest(sum(s[0] for s in surveys)), "density", grid.data.resolution, taken_from_data(taken)
     )
-    problem = model.on_line(grid, line, np.empty(0), None, described)
+    problem = kind(model, np.empty(0), None, described, grid, line)
     fractions = np.arange(1 << STREAMED_BITS) << (BITS - STREAMED_BITS)
     edges = np.unique(np.concatenate(problem.edges) if isinstance(problem, EqualProblem) else grid.position(fractions))
     counts, sums = sum(chunked.over_chunks(data, partial(_count, edges)))  # type: ignore[misc]

@@ -1,27 +1,29 @@
 """What the sequence classes share: reading sequences into grams, and the groups of a fit."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
-from infocomp import checks, result
+from infocomp import checks
 from infocomp.checks import Unsupported
 from infocomp.classes import chunked
+from infocomp.classes.exact import KEPT_SCORES, ExactProblem, SizedModel
 from infocomp.classes.multinomial import Counts, Rows
-from infocomp.classes.sequences.predict import SequenceModel
+from infocomp.classes.sequences.predict import Contexts, SequenceModel
 from infocomp.classes.sequences.trie import Grams, Trie
 from infocomp.classes.symbols import UNPAID_ALPHABET, Alphabet, Coded, encode
+from infocomp.core.arrays import Draws, LeftOut
+from infocomp.core.model import Model, Posterior, Problem
+from infocomp.core.origin import Data, DataRecord, Origin, require_same
+from infocomp.core.run import Run
+from infocomp.core.solve import left_out
 from infocomp.numerics import contexts
 from infocomp.numerics.fingerprint import checksum, digest, weights_fingerprint
 from infocomp.numerics.indices import blocks, look_up
-from infocomp.numerics.logspace import log
-from infocomp.protocol import ExactProblem, Model, Problem, Run
-from infocomp.quantities import Complexity
-from infocomp.result import DataRecord, Groups
+from infocomp.numerics.logspace import log, logsumexp
 
 MAX_DEPTH = 255
 # The most 64-bit words that the grams of one fit may take: 8 GB.
@@ -30,17 +32,77 @@ MAX_WORDS = 10**9
 TABLE_LIMIT = 2_000_000
 
 
-class SequenceClass(Model):
+@dataclass(eq=False, kw_only=True)
+class SequencePosterior(Posterior["SequenceClass", "SequenceProblem"]):
+    contexts: Contexts
+    exact_predictive = True
+
+    def uniform_start(self) -> np.ndarray:
+        """How many first symbols each draw codes uniformly."""
+        return self.draws["order"]
+
+    def members(self) -> Any:
+        from infocomp.laws.markov import MarkovSource
+
+        if "transition" not in self.draws:
+            raise Unsupported(
+                f"The draws' transition tables have more than {TABLE_LIMIT:,} numbers and were not stored. "
+                "Use fewer draws."
+            )
+        return MarkovSource.batch(self.draws["transition"], self.uniform_start(), self.contexts.length)
+
+    def predictive(self) -> SequenceModel:
+        return SequenceModel(self.contexts)
+
+    def held_out(self, data: Any, shared: bool = False) -> np.ndarray:
+        return self.predictive().log_probabilities(data, several=self.model.several)
+
+    def predictive_terms(self, rows: np.ndarray) -> np.ndarray:
+        x, (at, history) = self.problem.x, (values[rows] for values in self.problem.scored)
+        return log(self.predictive().probabilities(x, at, history, x[at], self.problem.k))
+
+    def pointwise(self, rows: Any = slice(None)) -> np.ndarray:
+        source, x, k = self.members(), self.problem.x, self.problem.k
+        at, history = (values[rows] for values in self.problem.scored)
+        context = np.zeros(at.size, dtype=np.int64)
+        for lag in range(1, source.depth + 1):
+            context = context * k + x[np.maximum(at - lag, 0)]
+        return np.where(history < source.uniform[:, None], -np.log(k), log(source.table[:, context, x[at]]))
+
+    def plug_in(self, log_weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return logsumexp(self.pointwise(rows) + log_weights, axis=0)
+
+    def prior_marginals(self, names: Sequence[str], run: Run) -> Iterator[tuple[str, Any]]:
+        """Every transition probability has the same prior, whatever the depth."""
+        yield from super().prior_marginals([name for name in names if name != "transition"], run)
+        if "transition" in names:
+            k = self.problem.k
+            empty = self.problem.rows(Counts.dense(np.zeros((1, k))), 1.0, "gibbs")
+            draws = np.exp(empty.draw(np.zeros(80_000 // k + 1, dtype=int), run.rng))
+            yield "transition", run.rng.permutation(draws.ravel())[:, None, None]
+
+    def keeps_pointwise(self) -> bool:
+        return False
+
+    def kept_scores(self) -> LeftOut | None:
+        steps = self.problem.x.size * (self.model.depth + 1)
+        cheap = 0 < self.problem.record.n <= KEPT_SCORES and 0 < steps <= 5 * KEPT_SCORES
+        return left_out(self.problem, self.complexity.lam, self.estimator) if cheap else None
+
+
+class SequenceClass(SizedModel):
     """Subclasses set `problem`."""
 
+    posterior_type: type[Posterior] = SequencePosterior
     default_draws = 100
-    reads = ("contexts",)
     problem: type["SequenceProblem"]
 
     def __init__(self, depth: int, name: str, initial: str, alphabet: Any, several: bool) -> None:
         self.depth = checks.count(depth, name, least=0, most=MAX_DEPTH)
         self.initial = checks.choice(initial, "initial", ["uniform", "condition"])
         self.alphabet, self.several = Alphabet.stated(alphabet), bool(several)
+        self.arguments = {name: self.depth, "initial": initial, "several": self.several}
+        self.arguments["alphabet"] = self.alphabet and self.alphabet.labels
 
     @property
     def skip(self) -> int:
@@ -69,33 +131,16 @@ class SequenceClass(Model):
         problem.record = replace(problem.record, fingerprint=digest(sum(survey[0] for survey in surveys)))
         return problem
 
-    def recall(self, fit: xr.DataTree) -> Problem:
-        codes, weights = self.stored_data(fit)
-        stored = fit["constant_data"]
-        return self.problem(
-            self,
-            Coded(codes, stored["bounds"].values, Alphabet(stored["alphabet"].values.tolist()), slice(None)),
-            weights,
-        )
+    def bound(self, origin: Origin) -> Model:
+        require_same(origin.settings, self.arguments, "several")
+        return self
 
-    def predictive(self, fit: Groups, **which: Any) -> SequenceModel:
-        return SequenceModel.read(fit["contexts"])
-
-    def held_out(self, fit: Groups, data: Any) -> np.ndarray:
-        return self.predictive(fit).log_probabilities(data, several=self.several)
-
-    def members(self, fit: Groups) -> Any:
-        from infocomp.laws.markov import MarkovSource
-
-        if "transition" not in fit["posterior"]:
-            raise Unsupported(
-                f"The draws' transition tables have more than {TABLE_LIMIT:,} numbers and were not "
-                "stored. Use fewer draws."
-            )
-        table = result.stacked(fit, "posterior", "transition")
-        return MarkovSource.batch(
-            table, result.stacked(fit, "posterior", self.problem.SIZE), fit["contexts"].attrs["length"]
-        )
+    def recall(self, origin: Origin, data: Any = None) -> Problem:
+        if data is not None:
+            return super().recall(origin, data)
+        codes, stored = origin.x(), origin.data.constant
+        coded = Coded(codes, stored["bounds"], Alphabet(stored["alphabet"].tolist()), slice(None))
+        return self.problem(self, coded, origin.weights())
 
 
 def _look(values: np.ndarray, position: int) -> tuple[tuple[int, int, int], np.ndarray]:
@@ -116,9 +161,6 @@ class SequenceProblem(ExactProblem):
 
     model: Any
     exchangeable = False
-    exact_predictive = linear = True
-    # The posterior's variable that says how far back each draw looks.
-    SIZE = "depth"
 
     def __init__(self, model: SequenceClass, coded: Coded, weights: Any) -> None:
         self.model, self.coded, self.x, self.k = model, coded, coded.codes, len(coded.alphabet)
@@ -175,28 +217,13 @@ class SequenceProblem(ExactProblem):
     def weighted(self, weights: np.ndarray) -> "SequenceProblem":
         return type(self)(self.model, self.coded, weights)
 
-    def data_groups(self) -> dict[str, xr.Dataset]:
-        if not 0 < self.x.size <= result.DATA_LIMIT:
-            return {}
-        groups = {"observed_data": result.labelled({"x": self.x.copy()})}
-        groups["constant_data"] = result.labelled({"bounds": self.coded.bounds, "alphabet": self.coded.alphabet.labels})
-        return groups | ({} if self.weights is None else {"data_weights": result.labelled({"weight": self.weights})})
-
-    def stored(self, lam: float, estimator: str, groups: Groups) -> dict[str, xr.Dataset]:
-        small = self.record.n and 0 < self.x.size * (self.model.depth + 1) <= 50_000
-        return self.stored_scores(lam, estimator) if small else {}
+    def data(self) -> Data:
+        kept = Data.of(self.x, None, constant={"bounds": self.coded.bounds, "alphabet": self.coded.alphabet.labels})
+        return replace(kept, weights={"weight": self.weights}) if kept.observed and self.weights is not None else kept
 
     def rows(self, counts: Counts, lam: float, estimator: str) -> Rows:
         """The estimate of each context's probabilities."""
         raise NotImplementedError
-
-    def prior_marginals(self, names: Sequence[str], run: Run) -> Iterator[tuple[str, Any]]:
-        """Every transition probability has the same prior, whatever the depth."""
-        yield from super().prior_marginals([name for name in names if name != "transition"], run)
-        if "transition" in names:
-            empty = self.rows(Counts.dense(np.zeros((1, self.k))), 1.0, "gibbs")
-            draws = np.exp(empty.draw(np.zeros(80_000 // self.k + 1, dtype=int), run.rng))
-            yield "transition", run.rng.permutation(draws.ravel())[:, None, None]
 
     def table_fits(self, depth: int, run: Run) -> bool:
         return run.size * float(self.k) ** min(depth + 1, 50) <= TABLE_LIMIT
@@ -208,37 +235,8 @@ class SequenceProblem(ExactProblem):
             nodes = np.where(nodes[:, None] < 0, -1, look_up(keys, nodes[:, None] * self.k + np.arange(self.k))).ravel()
         return nodes
 
-    def packed(
-        self,
-        complexity: Complexity,
-        trie: Trie,
-        rows: Rows,
-        stop: np.ndarray,
-        draws: dict[str, np.ndarray],
-        log_lik: np.ndarray,
-        run: Run,
-    ) -> dict[str, xr.Dataset]:
-        """The groups that every sequence fit has."""
-        dims = {"transition": ["context", "symbol"]}
-        coords = {"symbol": self.coded.alphabet.labels}
-        return {
-            "posterior": result.draws_group(draws, run.chains, dims, coords),
-            "information": result.information(
-                log_lik, (log_lik + complexity.objective.value) / complexity.lam, run.chains
-            ),
-            "contexts": SequenceModel.of(self.coded.alphabet, trie, rows, stop)
-            .group()
-            .assign_attrs(length=int(self.lengths.max())),
-        }
+    def labelled(self, draws: dict[str, np.ndarray], run: Run) -> Draws:
+        return Draws(draws, run.chains, {"transition": ["context", "symbol"]}, {"symbol": self.coded.alphabet.labels})
 
-    def predictive_terms(self, fit: Groups, rows: np.ndarray) -> np.ndarray:
-        at, history = (values[rows] for values in self.scored)
-        return log(self.model.predictive(fit).probabilities(self.x, at, history, self.x[at], self.k))
-
-    def pointwise(self, fit: Groups, rows: Any = slice(None)) -> np.ndarray:
-        source = self.model.members(fit)
-        at, history = (values[rows] for values in self.scored)
-        context = np.zeros(at.size, dtype=np.int64)
-        for lag in range(1, source.depth + 1):
-            context = context * self.k + self.x[np.maximum(at - lag, 0)]
-        return np.where(history < source.uniform[:, None], -np.log(self.k), log(source.table[:, context, self.x[at]]))
+    def contexts(self, trie: Trie, rows: Rows, stop: np.ndarray) -> Contexts:
+        return Contexts.of(self.coded.alphabet, trie, rows, stop, int(self.lengths.max()))

@@ -5,27 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from infocomp import checks, result
-from infocomp.classes import priors, two_stage
+from infocomp import checks
+from infocomp.classes import priors
 from infocomp.classes.multinomial import Coder, Counts, Rows
-from infocomp.classes.sequences.base import SequenceClass, SequenceProblem
+from infocomp.classes.sequences.base import SequenceClass, SequencePosterior, SequenceProblem
 from infocomp.classes.sequences.trie import Trie
+from infocomp.core import two_stage
+from infocomp.core.arrays import Listing
+from infocomp.core.covers import Discretisation
+from infocomp.core.run import Run
 from infocomp.numerics.logspace import choose, times
-from infocomp.protocol import Run
-from infocomp.result import Estimate
 
 
 class ChainProblem(SequenceProblem):
-    SIZE = "order"
-
     @cached_property
     def trie(self) -> Trie:
         return Trie.of(self.grams, lambda depth, rank, parent: np.ones(rank.size, dtype=bool))
 
     def rows(self, counts: Counts, lam: float, estimator: str) -> Rows:
-        return self.model.coder.fit(counts, lam, estimator, self.sample_size)
+        return self.model.coder.fit(counts, lam, estimator, self.model.sample_size or self.record.n)
 
-    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
+    def solved(self, lam: float, estimator: str, run: Run) -> SequencePosterior:
         model, trie, k = self.model, self.trie, self.k
         rows = self.rows(trie.counts, lam, estimator)
         run = model.coder.run(estimator, run)
@@ -55,9 +55,10 @@ class ChainProblem(SequenceProblem):
         weights = np.bincount(model.orders, np.exp(log_weights), model.depth + 1)
         later = np.cumsum(weights[::-1])[::-1]
         stop = np.divide(weights, later, out=np.ones_like(later), where=later > 0)[trie.depth]
-        groups = self.packed(complexity, trie, rows, stop, draws, log_lik, run)
-        groups["weights"] = result.weights_group(log_weights, model.log_prior, model.orders)
-        return model.coder.estimate(complexity, groups)
+        contexts = self.contexts(trie, rows, stop)
+        found = SequencePosterior(self, complexity, self.labelled(draws, run), log_lik, contexts=contexts)
+        found.listing = Listing(model.orders, model.log_prior, log_weights)
+        return model.coder.marked(found)
 
 
 class MarkovChains(SequenceClass):
@@ -99,6 +100,11 @@ class MarkovChains(SequenceClass):
         self.orders = np.arange(checks.count(min_order, "min_order", least=0, most=max_order), max_order + 1)
         self.log_prior = -priors.integer_code_length(np.arange(self.orders.size) + 1, code) * (self.orders.size > 1)
         self.coder = Coder(parameters, m, concentration)
+        self.arguments |= {"min_order": int(min_order), "code": code, **self.coder.arguments}
+
+    def covers(self, n: int) -> list[Discretisation]:
+        k = len(self.alphabet or ())
+        return self.coder.covers(n, k, float(k) ** self.orders, self.log_prior) if k else []
 
     @property
     def skip(self) -> int:

@@ -1,18 +1,20 @@
 """The predictive of a sequence class: a mixture, along each history, of the rows of its contexts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Annotated, Any
 
 import numba
 import numpy as np
 import pandas as pd
-import xarray as xr
+from scipy.special import softmax
 
 from infocomp import checks
 from infocomp.classes.multinomial import Rows
 from infocomp.classes.sequences.trie import Trie
 from infocomp.classes.symbols import Alphabet, encode
+from infocomp.core.arrays import Detail
 from infocomp.numerics.indices import look_up
 from infocomp.numerics.logspace import log
 
@@ -46,6 +48,27 @@ def _simulate(
 
 
 @dataclass(frozen=True)
+class Contexts(Detail):
+    """A tree of contexts. A node's entries, between two `bounds`, give each `symbol` its probability `seen`."""
+
+    alphabet: Annotated[np.ndarray, "code:"]
+    parent: Annotated[np.ndarray, "node:"]
+    edge: Annotated[np.ndarray, "node:"]
+    # The posterior probability that a node is a leaf, given that it is in the tree.
+    stop: Annotated[np.ndarray, "node:"]
+    unseen: Annotated[np.ndarray, "node:"]
+    bounds: Annotated[np.ndarray, "bound:"]
+    symbol: Annotated[np.ndarray, "entry:"]
+    seen: Annotated[np.ndarray, "entry:"]
+    # Of the longest sequence that was fitted.
+    length: int
+
+    @classmethod
+    def of(cls, alphabet: Alphabet, trie: Trie, rows: Rows, stop: np.ndarray, length: int) -> "Contexts":
+        entries = trie.counts.bounds, trie.counts.symbol, rows.seen
+        return cls(alphabet.labels, trie.parent, trie.edge, stop, rows.unseen, *entries, length)
+
+
 class SequenceModel:
     """Next-symbol probabilities, scores and simulation from a fit of `MarkovChains` or `ContextTrees`.
 
@@ -55,36 +78,21 @@ class SequenceModel:
 
     no_law = "A sequence's predictive has no ρ-divergence. Give ic.compute_divergence an ic.MarkovSource as reference."
 
-    alphabet: Alphabet
-    parent: np.ndarray
-    edge: np.ndarray
-    # The posterior probability that a node is a leaf, given that it is in the tree.
-    stop: np.ndarray
-    bounds: np.ndarray
-    symbol: np.ndarray
-    seen: np.ndarray
-    unseen: np.ndarray
+    def __init__(self, tree: Contexts) -> None:
+        self.tree, self.alphabet = tree, Alphabet.saved(tree.alphabet)
 
-    @classmethod
-    def of(cls, alphabet: Alphabet, trie: Trie, rows: Rows, stop: np.ndarray) -> "SequenceModel":
-        return cls(
-            alphabet, trie.parent, trie.edge, stop, trie.counts.bounds, trie.counts.symbol, rows.seen, rows.unseen
-        )
-
-    def group(self) -> xr.Dataset:
-        """The `contexts` group."""
-        dims = {"node:": ("parent", "edge", "stop", "unseen"), "bound:": ("bounds",), "entry:": ("symbol", "seen")}
-        variables = {name: (dim, getattr(self, name)) for dim, names in dims.items() for name in names}
-        return xr.Dataset({**variables, "alphabet": ("code:", self.alphabet.labels)})
-
-    @classmethod
-    def read(cls, group: Any) -> "SequenceModel":
-        arrays = {name: group[name].values for name in cls.__dataclass_fields__ if name != "alphabet"}
-        return cls(Alphabet([s if s != "" else "\0" for s in group["alphabet"].values.tolist()]), **arrays)
+    @staticmethod
+    def mixed(models: Sequence["SequenceModel"], log_weights: np.ndarray) -> "SequenceModel":
+        """Their weighted average at each symbol."""
+        if any(model.alphabet != models[0].alphabet for model in models):
+            raise checks.Unsupported("The members' alphabets differ. Give them the same alphabet=.")
+        return _Average(models, softmax(log_weights))
 
     def _keys(self, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Ascending keys of the nodes and of the entries, for an alphabet of k symbols."""
-        return self.parent * k + self.edge, np.repeat(np.arange(self.stop.size), np.diff(self.bounds)) * k + self.symbol
+        return self.tree.parent * k + self.tree.edge, np.repeat(
+            np.arange(self.tree.stop.size), np.diff(self.tree.bounds)
+        ) * k + self.tree.symbol
 
     def _walk(
         self, codes: np.ndarray, at: np.ndarray, history: np.ndarray, k: int
@@ -97,7 +105,7 @@ class SequenceModel:
         lag = 1
         while live.size:
             # Where the history runs out, the longest context that it has must serve.
-            stop = np.where(history[live] < lag, 1.0, self.stop[node])
+            stop = np.where(history[live] < lag, 1.0, self.tree.stop[node])
             yield live, node, reach * stop
             live, node, reach = live[stop < 1], node[stop < 1], (reach * (1 - stop))[stop < 1]
             node = look_up(children, node * k + codes[at[live] - lag])
@@ -110,8 +118,8 @@ class SequenceModel:
         entries, total, used = self._keys(k)[1], np.zeros(at.size), np.zeros(at.size)
         for live, node, weight in self._walk(codes, at, history, k):
             entry = look_up(entries, node * k + following[live])
-            own = np.where(entry >= 0, np.r_[self.seen, 0.0][entry], self.unseen[node])
-            total[live] += weight * own / (1 + (k - len(self.alphabet)) * self.unseen[node])
+            own = np.where(entry >= 0, np.r_[self.tree.seen, 0.0][entry], self.tree.unseen[node])
+            total[live] += weight * own / (1 + (k - len(self.alphabet)) * self.tree.unseen[node])
             used[live] += weight
         # Below the contexts that were seen, every symbol is equally likely.
         return total + np.where(used < 1 - 1e-14, 1 - used, 0.0) / k
@@ -153,17 +161,26 @@ class SequenceModel:
         if (start >= k).any():
             raise ValueError("context holds a symbol outside the alphabet.")
         codes = np.r_[start, np.zeros(checks.count(size, "size", least=0, most=checks.MAX_SIZE), dtype=np.int64)]
-        children, entries = self._keys(k)
-        uniform = checks.generator(random_state).random((size, 3))
-        _simulate(
-            codes,
-            start.size,
-            k,
-            children,
-            self.stop,
-            self.bounds,
-            self.symbol,
-            self.seen - self.unseen[entries // k],
-            uniform,
-        )
+        self._continue(codes, start.size, checks.generator(random_state))
         return self.alphabet.labels[codes[start.size :]]
+
+    def _continue(self, codes: np.ndarray, start: int, rng: np.random.Generator) -> None:
+        _simulate(codes, start, *self._tables, rng.random((codes.size - start, 3)))
+
+    @cached_property
+    def _tables(self) -> tuple[Any, ...]:
+        tree, k = self.tree, len(self.alphabet)
+        children, entries = self._keys(k)
+        return k, children, tree.stop, tree.bounds, tree.symbol, tree.seen - tree.unseen[entries // k]
+
+
+class _Average(SequenceModel):
+    def __init__(self, models: Sequence[SequenceModel], weights: np.ndarray) -> None:
+        self.models, self.weights, self.alphabet = models, weights, models[0].alphabet
+
+    def probabilities(self, *arguments: Any) -> np.ndarray:
+        return self.weights @ np.array([model.probabilities(*arguments) for model in self.models])
+
+    def _continue(self, codes: np.ndarray, start: int, rng: np.random.Generator) -> None:
+        for i, which in enumerate(rng.choice(len(self.models), codes.size - start, p=self.weights), start):
+            self.models[which]._continue(codes[: i + 1], i, rng)

@@ -48,6 +48,8 @@ def _before(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
 def scores(codes: np.ndarray, at: np.ndarray, power: np.ndarray, prior: TreePrior, mode: str) -> np.ndarray:
     """The log predictive probability of the symbols `at`, each of which counts as `power` observations.
 
+    A second row has ln Z of the symbols that each was predicted from.
+
     `mode` is "with" or "without" the symbol itself, or "before" for the earlier symbols only; "expected" is like
     "before", but gives the posterior mean of the log probability.
     """
@@ -85,4 +87,4 @@ def scores(codes: np.ndarray, at: np.ndarray, power: np.ndarray, prior: TreePrio
             stop = np.exp(leaf - without)
         own = digamma(a + count) - digamma(k * a + n) if mode == "expected" else (a + count) / (k * a + n)
         out, change = stop * own + (1 - stop) * out, below - without
-    return out if mode == "expected" else np.log(out)
+    return np.array([out if mode == "expected" else np.log(out), below if mode == "with" else without])

@@ -1,28 +1,73 @@
 """Context trees: Markov chains whose memory depends on the past (Kontoyiannis and others 2022)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.special import expit
 
-from infocomp import checks, result
-from infocomp.classes.multinomial import Counts, DirichletRows
+from infocomp import checks
+from infocomp.classes.multinomial import Coder, Counts, DirichletRows
 from infocomp.classes.sequences import ranking, stepwise
-from infocomp.classes.sequences.base import SequenceClass, SequenceProblem
+from infocomp.classes.sequences.base import SequenceClass, SequencePosterior, SequenceProblem
 from infocomp.classes.sequences.trie import Trie
+from infocomp.core.arrays import Detail, LeftOut
+from infocomp.core.covers import Discretisation
+from infocomp.core.paths import Path
+from infocomp.core.quantities import Complexity
+from infocomp.core.run import Run
+from infocomp.format.read import read
 from infocomp.numerics import contexts
 from infocomp.numerics.indices import look_up, ranges
 from infocomp.numerics.logspace import times
-from infocomp.protocol import Run
-from infocomp.quantities import Complexity
-from infocomp.result import Estimate, Groups
 
 # Contexts that a tree reaches with less probability than this are not kept on the fit.
 NEGLIGIBLE = 1e-18
 MAX_DRAWN_NODES = 50_000_000
+
+
+@dataclass(frozen=True)
+class Splits(Detail):
+    """The contexts that each drawn tree, its `owner`, splits. Each extends its `parent` by the symbol `edge`."""
+
+    owner: Annotated[np.ndarray, "split:"]
+    parent: Annotated[np.ndarray, "split:"]
+    edge: Annotated[np.ndarray, "split:"]
+
+
+@dataclass(eq=False, kw_only=True)
+class TreePosterior(SequencePosterior):
+    trees: Splits
+    requires = ("statistics",)
+
+    @staticmethod
+    def of(fit: Any) -> "TreePosterior":
+        """From a user's fit, without its model."""
+        stored = read(fit).chosen()
+        if stored.detail(TreePosterior, Splits) is None:
+            raise checks.Unsupported("This is not a fit of ContextTrees.")
+        return stored.posterior(TreePosterior)
+
+    def uniform_start(self) -> np.ndarray:
+        return np.full(self.size, self.model.depth)
+
+    def predictive_terms(self, rows: np.ndarray) -> np.ndarray:
+        at_start = self.problem.scored[1][rows] < self.model.depth
+        return np.where(at_start, -np.log(self.problem.k), super().predictive_terms(rows))
+
+    def leaves(self, draw: int) -> list[Any]:
+        """Of one draw's tree, oldest symbol first."""
+        trees, symbols = self.trees, self.contexts.alphabet.tolist()
+        owner = self.statistics["draw_index"][checks.count(draw, "draw", least=0, most=self.size - 1)]
+        split: dict[Any, tuple[int, ...]] = {}
+        for node in np.flatnonzero(trees.owner == owner):
+            split[node] = (int(trees.edge[node]), *split[trees.parent[node]]) if trees.parent[node] >= 0 else ()
+        children = {(symbol, *context) for context in split.values() for symbol in range(len(symbols))}
+        leaves = children.difference(split.values()) or {()}
+        return [spelled(leaf, symbols) for leaf in sorted(leaves, key=lambda leaf: leaf[::-1])]
 
 
 @dataclass
@@ -92,9 +137,6 @@ class TreeProblem(SequenceProblem):
         )
         return _Solved(trie, rows, reach, stop if grams.weight.size else empty_stop[:1], empty_stop, complexity)
 
-    def complexity(self, lam: float, run: Run) -> Complexity:
-        return self._weigh(lam, False).complexity
-
     def _structures(self, solved: _Solved, run: Run) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Per level: the split nodes (draw, parent's place, edge), and the leaves with data (draw, node)."""
         trie, k, rng = solved.trie, self.k, run.rng
@@ -152,7 +194,7 @@ class TreeProblem(SequenceProblem):
                 table, present = np.repeat(table, k, axis=1), np.repeat(split, k, axis=1)
         return table, log_lik
 
-    def solved(self, lam: float, estimator: str, run: Run) -> Estimate:
+    def solved(self, lam: float, estimator: str, run: Run) -> TreePosterior:
         solved = self._weigh(lam, estimator == "mdl")
         splits, leaves = self._structures(solved, run)
         sizes = (
@@ -164,46 +206,46 @@ class TreeProblem(SequenceProblem):
         else:
             draw, node = np.concatenate(leaves, axis=1)
             log_lik = np.bincount(draw, solved.rows.draw_log_lik(node, run.rng), run.size)
-        groups = self.packed(
-            solved.complexity,
-            solved.trie,
-            solved.rows,
-            solved.stop,
-            draws,
-            log_lik - self.uniform_cost(self.model.depth),
-            run,
-        )
+        # A split's parent is counted within its level, and is stored by its place among all splits.
         offsets = np.cumsum([0, 0, *(level.shape[1] for level in splits)])
-        joined = np.concatenate(
-            [
-                np.empty((3, 0), dtype=int),
-                *(level + np.array([[0], [offset], [0]]) for level, offset in zip(splits, offsets, strict=False)),
-            ],
-            axis=1,
+        levels = [level + np.array([[0], [offset], [0]]) for level, offset in zip(splits, offsets, strict=False)]
+        trees = Splits(*np.concatenate([np.empty((3, 0), dtype=int), *levels], axis=1).astype(np.int32))
+        contexts, log_lik = (
+            self.contexts(solved.trie, solved.rows, solved.stop),
+            log_lik - self.uniform_cost(self.model.depth),
         )
-        groups["trees"] = xr.Dataset(
-            {
-                name: ("split:", column.astype(np.int32))
-                for name, column in zip(("owner", "parent", "edge"), joined, strict=True)
-            }
+        found = TreePosterior(
+            self, solved.complexity, self.labelled(draws, run), log_lik, contexts=contexts, trees=trees
         )
-        return Estimate(solved.complexity, "max-product" if estimator == "mdl" else "sum-product", groups)
+        found.method = "max-product" if estimator == "mdl" else "sum-product"
+        found.statistics = {"draw_index": np.arange(run.size)}
+        return found
 
-    def _along_paths(self, lam: float, mode: str) -> np.ndarray:
-        at, history = self.scored
-        inside, out = history >= self.model.depth, np.full(at.size, -np.log(self.k))
-        out[inside] = stepwise.scores(self.x, at[inside], self.point_weights[inside] / lam, self.prior, mode)
-        return out
+    def path(self, lams: np.ndarray, run: Run) -> Path:
+        return Path.along(lams, lambda lam: self._weigh(lam, False).complexity, run)
 
-    def leave_one_out(self, lam: float, estimator: str) -> tuple[np.ndarray, np.ndarray] | None:
-        return (self._along_paths(lam, "without"), self._along_paths(lam, "with")) if estimator == "gibbs" else None
+    def _along_paths(self, lam: float, mode: str) -> tuple[np.ndarray, np.ndarray]:
+        """`stepwise.scores`, with the first symbols of each sequence coded uniformly."""
+        (at, history), power = self.scored, self.point_weights / lam
+        inside, scores, log_z = history >= self.model.depth, np.full(at.size, -np.log(self.k)), np.zeros(at.size)
+        scores[inside], log_z[inside] = stepwise.scores(self.x, at[inside], power[inside], self.prior, mode)
+        uniform, total = np.where(inside, 0.0, power * scores), self._weigh(lam, False).complexity.log_z.value
+        if mode in ("with", "without"):
+            return scores, np.where(inside, log_z + uniform.sum(), total - uniform)
+        # A uniform symbol leaves the trees' ln Z as the next other symbol finds it.
+        later = np.r_[log_z[inside], total - uniform.sum()][np.cumsum(inside) - inside]
+        return scores, later + np.cumsum(uniform) - uniform
 
-    def sequential(self, lam: float, loss: str, order: np.ndarray) -> np.ndarray:
+    def leave_one_out(self, lam: float, estimator: str) -> LeftOut | None:
+        if estimator != "gibbs":
+            return None
+        elpd, log_z = self._along_paths(lam, "without")
+        return LeftOut(elpd, self._along_paths(lam, "with")[0], log_z)
+
+    def sequential(self, lam: float, loss: str, order: np.ndarray) -> Sequence[np.ndarray]:
         """A tree's probabilities are linear in its parameters, so I-log is the predictive loss."""
-        return -self._along_paths(lam, "expected" if loss == "r-log" else "before")
-
-    def predictive_terms(self, fit: Groups, rows: np.ndarray) -> np.ndarray:
-        return np.where(self.scored[1][rows] < self.model.depth, -np.log(self.k), super().predictive_terms(fit, rows))
+        scores, log_z = self._along_paths(lam, "expected" if loss == "r-log" else "before")
+        return -scores, log_z
 
 
 class ContextTrees(SequenceClass):
@@ -231,7 +273,7 @@ class ContextTrees(SequenceClass):
         Read a list of strings, bytes or tuples as several sequences, and not as one sequence of words.
     """
 
-    problem = TreeProblem
+    problem, posterior_type = TreeProblem, TreePosterior
 
     def __init__(
         self,
@@ -246,6 +288,7 @@ class ContextTrees(SequenceClass):
         super().__init__(max_depth, "max_depth", initial, alphabet, several)
         self.concentration = None if concentration is None else checks.positive(concentration, "concentration")
         self.stop = None if stop is None else checks.fraction(stop, "stop")
+        self.arguments |= {"concentration": self.concentration, "stop": self.stop}
 
     def prior(self, k: int) -> stepwise.TreePrior:
         """The prior for k symbols."""
@@ -254,10 +297,10 @@ class ContextTrees(SequenceClass):
             k, self.depth, self.concentration or min(0.5, 2 / k), float(np.log1p(-split)), float(np.log(split))
         )
 
-    def members(self, fit: Groups) -> Any:
-        source = super().members(fit)
-        source.uniform = np.full(source.shape, self.depth)
-        return source
+    def covers(self, n: int) -> list[Discretisation]:
+        """Every context tree is a chain of the full depth."""
+        k = len(self.alphabet or ())
+        return Coder("dirichlet", None, 1.0).covers(n, k, float(k) ** self.depth, np.zeros(1)) if k else []
 
     def top(self, data: Any, k: int = 5, *, lam: float = 1.0, nan_policy: str = "raise") -> pd.DataFrame:
         """The k trees of highest posterior weight.
@@ -277,32 +320,14 @@ class ContextTrees(SequenceClass):
         ):
             objective = problem.uniform_cost(self.depth) - lam * score
             posterior = np.exp((solved.complexity.objective.value - objective) / lam)
-            rows.append(
-                (
-                    [spelled(leaf, symbols) for leaf in leaves],
-                    len(leaves),
-                    max(map(len, leaves)),
-                    np.exp(log_prior),
-                    posterior,
-                    objective,
-                )
-            )
+            contexts = [spelled(leaf, symbols) for leaf in leaves]
+            rows.append((contexts, len(leaves), max(map(len, leaves)), np.exp(log_prior), posterior, objective))
         return pd.DataFrame(rows, columns=["contexts", "leaves", "depth", "prior", "posterior", "objective"])
 
     @staticmethod
     def contexts(fit: xr.DataTree, draw: int = 0) -> list[Any]:
         """The leaves of an MDL fit's tree, or of one draw of a Gibbs fit, oldest symbol first."""
-        if "trees" not in result.check(fit).children:
-            raise checks.Unsupported("This is not a fit of ContextTrees.")
-        owner, parent, edge = (fit["trees"][name].values for name in ("owner", "parent", "edge"))
-        symbols = fit["contexts"]["alphabet"].values.tolist()
-        split: dict[Any, tuple[int, ...]] = {}
-        for node in np.flatnonzero(owner == checks.count(draw, "draw", least=0, most=result.sample_size(fit) - 1)):
-            split[node] = (int(edge[node]), *split[parent[node]]) if parent[node] >= 0 else ()
-        leaves = {(symbol, *context) for context in split.values() for symbol in range(len(symbols))} - set(
-            split.values()
-        )
-        return [spelled(leaf, symbols) for leaf in sorted(leaves or {()}, key=lambda leaf: leaf[::-1])]
+        return TreePosterior.of(fit).leaves(draw)
 
 
 def spelled(codes: tuple[int, ...], symbols: list[Any]) -> Any:

@@ -1,0 +1,59 @@
+"""Bring a fit of an earlier format up to the present one, in memory."""
+
+import json
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from infocomp.format import groups
+from infocomp.format.groups import SAMPLE_DIMS
+
+# Classes of version 1 whose objective has a closed form, so that solving again shows whether a model is the fit's.
+_SOLVED_AGAIN = ("LinearRegression", "Simplex", "MarkovChains", "ContextTrees")
+
+
+def _settings_of_version_1(tree: xr.DataTree) -> dict[str, Any]:
+    """Version 1 kept no settings, but the traces of them that it kept are checked in their place."""
+    attrs, nodes = tree.attrs, tree.children
+    listed = nodes.get("weights", nodes.get("members"))
+    if "potentials" in attrs:
+        draws = nodes.get("unconstrained", nodes.get("rung_unconstrained"))
+        layout = {} if draws is None else {"variables": draws.attrs["layout"]}
+        return {"potentials": json.loads(attrs["potentials"]), "probe": np.asarray(attrs["probe"]), **layout}
+    if attrs["model"] in _SOLVED_AGAIN and "complexity" in nodes and "observed_data" in nodes:
+        lam, objective = (float(nodes["complexity"][name].values.flat[0]) for name in ("lam", "objective"))
+        return {"solution": {"lam": lam, "estimator": attrs["estimator"], "objective": objective}}
+    if listed is None or attrs["model"] not in ("Candidates", "Net", "Countable", "Union"):
+        return {}
+    listing = groups.listing_of(listed.to_dataset(), "log_prior")
+    settings: dict[str, Any] = {"prior": listing.log_prior, "grid": listing.values}
+    # A class that holds its data wrote two zeros in place of a probe.
+    if np.size(probe := listed.attrs.get("probe", ())) > 2:
+        members = np.unique(np.linspace(0, listing.labels.size - 1, 4).astype(int))
+        settings["probe"] = {"members": members, "points": np.array([0, 0.5, 1, 7]), "values": np.asarray(probe)}
+    return settings
+
+
+def _from_version_1(tree: xr.DataTree, root: dict[str, Any]) -> None:
+    # The members of a path's union had no attributes, so their models are unknown.
+    tree.attrs = {**(tree.attrs or {**root, "model": ""}), "format_version": 2}
+    tree["model"] = groups.settings_group(_settings_of_version_1(tree), rebuildable=False)
+    for name, beside in (("unconstrained", "information"), ("rung_unconstrained", "rung_posterior")):
+        if name in tree.children and beside in tree.children and set(SAMPLE_DIMS) <= set(tree[name].dims):
+            group, other = tree[name].to_dataset(), tree[beside]
+            labels = {d: other[d].values for d in SAMPLE_DIMS if other.sizes.get(d) == group.sizes[d]}
+            tree[name] = group.assign_coords({d: labels.get(d, np.arange(group.sizes[d])) for d in SAMPLE_DIMS})
+    if "trees" in tree.children and "information" in tree.children:
+        loss = tree["information"]["loss"]
+        tree["sample_stats"] = xr.Dataset({"draw_index": loss.copy(data=np.arange(loss.size).reshape(loss.shape))})
+    for name, child in list(tree.children.items()):
+        if name.startswith("member_"):
+            _from_version_1(child, tree.attrs)
+
+
+def migrated(tree: xr.DataTree) -> xr.DataTree:
+    """The tree itself if it is current, and otherwise a copy that is."""
+    if tree.attrs["format_version"] == 1:
+        _from_version_1(tree := tree.copy(), {})
+    return tree

@@ -1,0 +1,275 @@
+"""A model's log density as a symbolic function of two flat vectors.
+
+They are those of a `Target`: `x` holds the free variables, and `w` the weights, the degrees of non-centring, and any
+data that can be swapped. So neither new weights nor a new parametrisation needs a new compilation.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.initial_point import make_initial_point_expression
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.pytensorf import constant_fold, find_rng_nodes, reseed_rngs
+from pytensor.compile.mode import Mode
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph import graph_replace, rewrite_graph
+from pytensor.graph.basic import clone_get_equiv
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.basic import CauchyRV, LaplaceRV, LogisticRV, LogNormalRV, NormalRV, StudentTRV
+
+from infocomp.frontend.terms import Terms
+
+MAX_PARAMETERS = 100_000
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where one variable lies in a flat vector."""
+
+    name: str
+    shape: tuple[int, ...]
+    start: int
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.size)
+
+    def of(self, flat: np.ndarray) -> np.ndarray:
+        """This variable's part of flat vectors that lie along the last axis."""
+        return flat[..., self.span].reshape((*flat.shape[:-1], *self.shape))
+
+    def symbol(self, flat: Any, like: Any) -> Any:
+        """The same for a symbolic vector, with the type of `like`."""
+        part = flat[self.span].reshape(self.shape) if self.shape else flat[self.start]
+        return like.type.filter_variable(part.astype(like.dtype))
+
+
+def slots(names: Sequence[str], shapes: Sequence[Any], start: int = 0) -> list[Slot]:
+    """Lay variables end to end."""
+    laid = []
+    for name, shape in zip(names, shapes, strict=True):
+        laid.append(Slot(name, tuple(map(int, shape)), start))
+        start += laid[-1].size
+    return laid
+
+
+def tensor(variable: Any) -> Any:
+    """A plain tensor, also for a variable from `pymc.dims`."""
+    return pt.as_tensor(variable, allow_xtensor_conversion=True)
+
+
+def joined(variables: Sequence[Any]) -> Any:
+    """One float64 vector."""
+    flat = [tensor(v).ravel().astype("float64") for v in variables]
+    return pt.concatenate(flat) if flat else pt.zeros(1, dtype="float64")
+
+
+def random_function(inputs: Sequence[Any], output: Any) -> Callable[..., np.ndarray]:
+    """A function (rng, rows, *others) that draws `output` for each row of its first input, on streams of its own."""
+    streams = {old: pytensor.shared(np.random.default_rng()) for old in find_rng_nodes([output])}
+    # The interpreter is slower per draw than compiled code, but starts at once.
+    function = pm.compile(
+        list(inputs),
+        graph_replace(output, streams, strict=False),
+        mode=Mode(linker="py", optimizer="fast_compile"),
+        on_unused_input="ignore",
+        trust_input=True,
+    )
+
+    def draw(rng: np.random.Generator, rows: np.ndarray, *others: np.ndarray) -> np.ndarray:
+        reseed_rngs(list(streams.values()), int(rng.integers(2**63)))
+        with np.errstate(all="ignore"):
+            return np.array([function(row, *others) for row in rows])
+
+    return draw
+
+
+class Graph:
+    """The symbolic pieces of one model, with its pm.Data frozen at their current values."""
+
+    def __init__(self, terms: Terms, swappable: Sequence[Any] = ()) -> None:
+        """`swappable` lists data arrays that are read from `w` instead of being frozen."""
+        self.terms, model = terms, terms.model
+        self.x, self.w = pt.dvector("x"), pt.dvector("w")
+        self._values = [model.rvs_to_values[rv] for rv in model.free_RVs]
+        point = model.initial_point(random_seed=0)
+        start = [point[value.name] for value in self._values]
+        self.layout = slots([rv.name for rv in model.free_RVs], [v.shape for v in start])
+        self.continuous = self.coordinates([rv for rv in model.free_RVs if rv.dtype.startswith("float")])
+        self._samplers: dict[tuple[Any, ...], Any] = {}
+        self.origin = np.concatenate([np.ravel(v) for v in start]).astype(float)
+        if self.origin.size > MAX_PARAMETERS:
+            raise ValueError(f"The model has {self.origin.size:,} parameters, above the limit of {MAX_PARAMETERS:,}.")
+
+        owners = [*model.free_RVs, *terms.prior_potentials, *terms.tempered]
+        self.logp = dict(zip(owners, map(tensor, model.logp(owners, sum=False)), strict=True))
+        for rv, value in zip(model.free_RVs, self._values, strict=True):
+            if getattr(model.rvs_to_transforms[rv], "name", "") == "circular":
+                # PyMC samples an angle on the whole line. Copies of this window, 2π apart, sum to one.
+                window = pt.sigmoid(2 * (np.pi + tensor(value))) * pt.sigmoid(2 * (np.pi - tensor(value)))
+                self.logp[rv] = self.logp[rv] + pt.log(window) + np.log1p(-np.exp(-4 * np.pi))
+        self.points = slots([t.name for t in terms.tempered], self.shapes([self.logp[t] for t in terms.tempered]))
+        self.n = sum(slot.size for slot in self.points)
+
+        families = {i: scale for i, rv in enumerate(model.free_RVs) if (scale := self._location_scale(rv))}
+        shapes = [self.layout[i].shape for i in families]
+        self._hierarchy = {
+            i: (slot, *model.replace_rvs_by_values(families[i]))
+            for i, slot in zip(families, slots([""] * len(families), shapes, self.n), strict=True)
+        }
+        self.hierarchical = self.coordinates([model.free_RVs[i] for i in families])
+        first = self.n + self.hierarchical.size
+        self.swapped = dict(zip(swappable, slots([""] * len(swappable), self.shapes(swappable), first), strict=True))
+
+    def _location_scale(self, rv: Any) -> list[Any] | None:
+        """The location and scale of a variable whose scale depends on other variables."""
+        op, transform = rv.owner.op, self.terms.model.rvs_to_transforms[rv]
+        plain = isinstance(op, NormalRV | StudentTRV | CauchyRV | LaplaceRV | LogisticRV) and transform is None
+        if plain or (isinstance(op, LogNormalRV) and getattr(transform, "name", "") == "log"):
+            parameters = list(op.dist_params(rv.owner)[-2:])
+            return parameters if self.terms.parents(parameters[1:]) else None
+        return None
+
+    def coordinates(self, rvs: Sequence[Any]) -> np.ndarray:
+        """The positions in `x` of some free variables."""
+        owner = np.repeat([rv in rvs for rv in self.terms.model.free_RVs], [s.size for s in self.layout])
+        return np.flatnonzero(owner)
+
+    def evaluate(self, outputs: Sequence[Any], x: np.ndarray | None = None, lenient: bool = False) -> list[np.ndarray]:
+        """At x or at the initial point, with no compilation. If `lenient`, invalid parameters give a density of 0."""
+        x = self.origin if x is None else x
+        with self.terms.model:
+            make = pm.compile if lenient else pytensor.function
+            function = make(self._values, list(outputs), mode="FAST_COMPILE", on_unused_input="ignore")
+        with np.errstate(all="ignore"):
+            return function(*(slot.of(x).astype(v.dtype) for slot, v in zip(self.layout, self._values, strict=True)))
+
+    def failing(self) -> list[str]:
+        """The terms that have no finite density at the initial point."""
+        values = self.evaluate(list(self.logp.values()), lenient=True)
+        return [term.name for term, value in zip(self.logp, values, strict=True) if not np.isfinite(value).all()]
+
+    def shapes(self, outputs: Sequence[Any]) -> list[tuple[int, ...]]:
+        """The shapes of functions of the value variables."""
+        if all(None not in v.type.shape for v in outputs):
+            return [v.type.shape for v in outputs]
+        symbolic = constant_fold([tensor(v).shape for v in outputs], raise_not_constant=False)
+        return [tuple(shape) for shape in self.evaluate([pt.as_tensor(s) for s in symbolic])]
+
+    @cached_property
+    def _placed(self) -> tuple[list[Any], dict[Any, Any], dict[Any, Any], list[Any]]:
+        """Stand-ins for the pieces of x, each value variable in terms of them, Jacobians, and every m and ln s."""
+        pieces = [pt.tensor(shape=slot.shape, dtype=v.dtype) for slot, v in zip(self.layout, self._values, strict=True)]
+        values: dict[Any, Any] = {}
+        jacobians, locations, scales = {}, [], []
+        for i, (piece, value) in enumerate(zip(pieces, self._values, strict=True)):
+            if i in self._hierarchy:
+                slot, *parameters = self._hierarchy[i]
+                location, scale = (
+                    pt.broadcast_to(p, slot.shape) for p in graph_replace(parameters, values, strict=False)
+                )
+                c = slot.symbol(self.w, piece)
+                piece = (c * location + pt.exp(c * pt.log(scale)) * piece).astype(value.dtype)
+                jacobians[self.terms.model.free_RVs[i]] = (c * pt.log(scale)).sum()
+                locations.append(location)
+                scales.append(pt.log(scale))
+            values[value] = value.type.filter_variable(piece)
+        return pieces, values, jacobians, locations + scales
+
+    def _frozen(self, outputs: Sequence[Any]) -> list[Any]:
+        """Replace pm.Data by its current value, and swappable data by its place in `w`."""
+        shared = [v for v in ancestors(outputs) if isinstance(v, SharedVariable) and hasattr(v.type, "dtype")]
+        data = {v: v.type.filter_variable(v.type.constant_type(v.type, v.get_value())) for v in shared}
+        data |= {v: slot.symbol(self.w, v) for v, slot in self.swapped.items()}
+        return graph_replace(list(outputs), data, strict=False)
+
+    def _of_x(self, outputs: Sequence[Any]) -> list[Any]:
+        parts = {piece: slot.symbol(self.x, piece) for piece, slot in zip(self._placed[0], self.layout, strict=True)}
+        return graph_replace(list(outputs), parts, strict=False)
+
+    def centred(self, outputs: Sequence[Any]) -> list[Any]:
+        """Functions of the value variables, as functions of an x in the model's own parametrisation."""
+        parts = {value: slot.symbol(self.x, value) for value, slot in zip(self._values, self.layout, strict=True)}
+        return self._frozen(graph_replace(list(outputs), parts, strict=False))
+
+    def logp_at(self, values: Mapping[Any, Any]) -> list[Any]:
+        """The log density of some observed variables at other values, as the model itself derives it."""
+        model = self.terms.model
+        terms = transformed_conditional_logp(
+            list(values), rvs_to_values={**model.rvs_to_values, **values}, rvs_to_transforms=model.rvs_to_transforms
+        )
+        return [tensor(term) for term in terms]
+
+    def forward(self, fixed: Mapping[Any, Any]) -> Any:
+        """The x at which some variables take given values, and the others are drawn from their prior."""
+        model = self.terms.model
+        return joined(
+            make_initial_point_expression(
+                free_rvs=model.free_RVs,
+                rvs_to_transforms=model.rvs_to_transforms,
+                initval_strategies=fixed,
+                default_strategy="prior",
+                return_transformed=True,
+            )
+        )
+
+    def draw(self, fixed: Sequence[Any], given: np.ndarray, w: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """For each row of `given`, keep the variables `fixed` and draw the others from their prior."""
+        model = self.terms.model
+        if len(fixed) == len(model.free_RVs):
+            return given
+        if tuple(fixed) not in self._samplers:
+            values = dict(zip(fixed, self.centred(model.replace_rvs_by_values(fixed)), strict=True))
+            self._samplers[tuple(fixed)] = random_function([self.x, self.w], self.centred([self.forward(values)])[0])
+        x, kept = self._samplers[tuple(fixed)](rng, given, w), self.coordinates(fixed)
+        x[:, kept] = given[:, kept]
+        return x
+
+    def weighted(self, term: Any) -> Any:
+        """The sum of a tempered term under its weights in `w`. A weight of 0 times −∞ is 0."""
+        slot = self.points[self.terms.tempered.index(term)]
+        weight = slot.symbol(self.w, pt.tensor(shape=slot.shape, dtype="float64"))
+        return pt.switch(pt.eq(weight, 0), 0.0, weight * self.logp[term]).sum()
+
+    def density(self, prior: Sequence[Any], tempered: Sequence[Any]) -> tuple[list[Any], bool]:
+        """The two outputs that `Target` reads, for some of the model's terms, and whether gradients exist."""
+        pieces, values, jacobians, hierarchy = self._placed
+        zero = pt.constant(0.0, dtype="float64")
+        data = [t for t in tempered if t in self.terms.tempered]
+        sums = [
+            sum((self.logp[t].sum() for t in prior), zero),
+            sum((self.weighted(t) if t in data else self.logp[t].sum() for t in tempered), zero),
+        ]
+        log_prior, log_lik, *pointwise = graph_replace([*sums, *(self.logp[t] for t in data)], values, strict=False)
+        log_prior = sum((jacobians[t] for t in prior if t in jacobians), log_prior)
+        rewrites = ["lower_xtensor", "canonicalize", "stabilize"]
+        if not self.terms.model.check_bounds:
+            rewrites.append("local_remove_check_parameter")
+        outputs = self._frozen([log_prior, log_lik, joined(pointwise), *hierarchy])
+        # Rewrites work in place, and would reach the parts that `self.logp` shares.
+        copies = clone_get_equiv([], outputs, copy_inputs=False, copy_orphans=False)
+        log_prior, log_lik, flat, *hierarchy = rewrite_graph([copies[v] for v in outputs], include=rewrites)
+        real = [piece for piece in pieces if piece.dtype.startswith("float")]
+        gradients, differentiable = [], True
+        for total in (log_prior, log_lik):
+            try:
+                found = pt.grad(total, real, disconnected_inputs="ignore") if real else []
+            except (NullTypeGradError, NotImplementedError):
+                found, differentiable = [], False
+            known = dict(zip(real, found, strict=False))
+            gradients += [
+                known.get(piece, np.zeros(slot.shape)) for piece, slot in zip(pieces, self.layout, strict=True)
+            ]
+        return self._of_x([joined([log_prior, log_lik, *gradients, *hierarchy]), flat]), differentiable

@@ -1,0 +1,135 @@
+"""The posterior of a PyMC or Bambi model: draws on the sampler's scale, from which all else is computed."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from infocomp.core.arrays import Draws
+from infocomp.core.model import BLOCK, Binding, Posterior
+from infocomp.core.origin import other_model
+from infocomp.core.run import Run
+from infocomp.frontend import new_data
+from infocomp.frontend.build import Build
+from infocomp.frontend.families import known_law
+from infocomp.frontend.laws import observed_law, observed_variable
+from infocomp.frontend.source import Source
+from infocomp.laws.base import Law
+from infocomp.numerics.indices import blocks
+from infocomp.numerics.logspace import logsumexp
+
+# The prior's density is estimated from this many draws, or is averaged over this many draws of its parents.
+PRIOR_DRAWS, PARENT_DRAWS = 20_000, 4000
+
+
+@dataclass(eq=False, kw_only=True)
+class SampledPosterior(Posterior[Any, Any]):
+    # What its laws are of, if not the model's own rows and its one observed variable.
+    new_rows: Any = None
+    var_name: str | None = None
+    requires = ("unconstrained",)
+
+    @property
+    def x(self) -> np.ndarray:
+        assert self.unconstrained is not None
+        return self.unconstrained
+
+    @property
+    def build(self) -> Build:
+        """On the model's current rows; `problem.build` is on the fit's own."""
+        return self.model.build if isinstance(self.source, Binding) else self.problem.build
+
+    def names(self, derived: bool = True) -> list[str]:
+        names = list(self.draws) or self.problem.variable_names()
+        functions = {v.name for v in self.build.terms.model.deterministics} - self.build.source.coefficients
+        return [name for name in names if derived or name not in functions]
+
+    def variables(self, names: Sequence[str] | None = None) -> Draws:
+        return self.draws if self.draws.values else self.problem.build.draws(self.x, self.draws.chains, names)
+
+    def coordinates(self) -> np.ndarray:
+        return self.x[:, self.problem.build.target.free]
+
+    def aimed(self, var_name: str | None, data: Any, rng: np.random.Generator, shared: bool = False) -> Self:
+        aimed = self if var_name is None else replace(self, var_name=var_name)
+        given = {} if data is None else new_data.by_name(self.build, data, shared)
+        if data is None or (shared and not given and not new_data.covariates(self.build, self.build.terms.tempered)):
+            return aimed
+        terms = [observed_variable(self.build, var_name)]
+        return replace(aimed, new_rows=new_data.at_rows(self.build, self.x, given, terms, rng))
+
+    def members(self) -> Law:
+        build, x = self.new_rows or (self.build, self.x)
+        return observed_law(build, x, self.var_name)
+
+    def _test_model(self, model: pm.Model) -> Build:
+        """The same model, built on other rows."""
+        own, other = self.build, Build(Source(model), self.build.potentials)
+        same = other.signature == own.signature and (
+            other.structure.new_rows(own.structure.settings()) is not None or new_data.same_on_shared_rows(own, other)
+        )
+        if not same:
+            raise other_model("the one in test_data has other variables, or another likelihood or prior.")
+        return other
+
+    def held_out(self, data: Any, shared: bool = False) -> np.ndarray:
+        """`data` is new values for a model without covariates, new pm.Data by name, or a model built on them."""
+        build, x, model = self.build, self.x, self.build.terms.model
+        if isinstance(data, pm.Model):
+            build = self._test_model(data)
+        elif isinstance(data, Mapping | pd.DataFrame):
+            given = new_data.by_name(build, data, shared)
+            for rv in model.observed_RVs:
+                if not {rv.name, getattr(new_data.holder(model, rv.name), "name", None)} & given.keys():
+                    raise ValueError(f"The new data hold no values of the observed variable {rv.name!r}.")
+            build, x = new_data.at_rows(build, x, given, build.terms.tempered, np.random.default_rng(0))
+        elif self.predictive().shape:
+            raise ValueError("This model has covariates, so test_data must map the names of its pm.Data to new values.")
+        else:
+            return super().held_out(data)
+        return reduce(np.logaddexp, (logsumexp(part, axis=0) for part in _in_parts(build, x))) - np.log(len(x))
+
+    def pointwise(self, rows: Any = slice(None)) -> np.ndarray:
+        return self.problem.build.target.pointwise(self.x, rows)
+
+    def pointwise_blocks(self) -> Iterator[tuple[slice, Iterable[np.ndarray]]]:
+        yield slice(0, self.problem.record.n), _in_parts(self.problem.build, self.x)
+
+    def kept_pointwise(self) -> Draws:
+        return self.problem.build.labels.by_variable(self.pointwise(), self.draws.chains)
+
+    def plug_in(self, log_weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        build = self.problem.build
+        if build.target.discrete.size:
+            return super().plug_in(log_weights, rows)
+        draws = build.evaluate(build.terms.model.free_RVs, self.x)
+        means = build.unconstrain([np.tensordot(np.exp(log_weights).T, values, 1) for values in draws])
+        return np.diagonal(build.target.pointwise(means, rows))
+
+    def log_prior(self) -> np.ndarray:
+        return self.problem.build.log_prior(self.x)
+
+    def prior_marginals(self, names: Sequence[str], run: Run) -> Iterator[tuple[str, Law | np.ndarray]]:
+        build = self.problem.build
+        build.prior.require("There is no information gain without a proper prior.")
+        x = build.prior.draw(PRIOR_DRAWS, run.rng)
+        draws = build.draws(x, 1, names)
+
+        def evaluate(parameters: Sequence[Any]) -> list[np.ndarray]:
+            return build.evaluate(parameters, x[: PARENT_DRAWS if build.terms.parents(parameters) else 1])
+
+        for name in names:
+            rv = build.terms.model[name]
+            plain = (
+                rv in build.terms.model.free_RVs and rv not in build.prior.block and name not in build.source.shifted
+            )
+            yield name, (known_law(rv, evaluate) if plain else None) or draws[name]
+
+
+def _in_parts(build: Build, x: np.ndarray) -> Iterator[np.ndarray]:
+    """The compiled function gives every row at once, so it is the draws that are cut."""
+    return (build.target.pointwise(x[draws]) for draws in blocks(len(x), build.graph.n, BLOCK))

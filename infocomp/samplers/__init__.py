@@ -1,0 +1,1 @@
+"""Samplers and optimisers of a `Target`. They know nothing of PyMC."""

@@ -1,0 +1,81 @@
+"""Estimate ln Z from a sample, and find what speaks against it and against the draws."""
+
+import numpy as np
+
+from infocomp.core.doubts import Doubt, Kind
+from infocomp.core.run import Run
+from infocomp.numerics.bridge import Bridge, bridge_sampling
+from infocomp.numerics.gaussian import GaussianMixture
+from infocomp.numerics.montecarlo import LEAST_DRAWS, ess, rhat
+from infocomp.numerics.pareto import HEAVY_TAIL
+from infocomp.samplers.target import Points, Sample
+
+# No proper posterior reaches this far on the unconstrained scale.
+RUNAWAY = 1e30
+# The largest R-hat of many parameters is allowed this much, and this much over the draws of a chain for its noise.
+MAX_RHAT, RHAT_NOISE = 1.015, 15
+# The least effective size, as a number or else as a share of the draws.
+LEAST_ESS, LEAST_ESS_SHARE = 100, 0.1
+MAX_DIVERGENT_SHARE = 0.002
+# A bridge's error formula holds up to this error and down to this overlap. Its terms are bounded, so a heavy tail
+# matters only below the second overlap.
+MAX_BRIDGE_ERROR, LEAST_OVERLAP, THIN_OVERLAP = 0.3, 0.01, 0.05
+# The bridges of the two halves may differ by this many errors, or else by this many nats.
+HALVES_ERRORS, HALVES_NATS = 8, 0.03
+
+
+def chain_doubts(sample: Sample) -> list[Doubt]:
+    """What the chains themselves show to be wrong."""
+    target, points, chains = sample.target, sample.points, sample.chains
+    draws, doubts = len(points) // chains, []
+    if draws < LEAST_DRAWS:
+        message = f"{draws} draws a chain are too few to judge or to estimate ln Z. Raise draws."
+        return [Doubt(Kind.TOO_FEW_DRAWS, message)]
+    if (reach := np.abs(points.x).max(axis=0)).max() > RUNAWAY:
+        name = target.names[reach.argmax()]
+        message = f"The draws of {name!r} ran off towards infinity, so the posterior may be improper."
+        return [Doubt(Kind.RUNAWAY, message)]
+    agreement = rhat(np.c_[points.x, points.value(sample.beta)], chains)
+    if agreement.max() > MAX_RHAT + RHAT_NOISE / draws:
+        name = [*target.names, "the log density"][agreement.argmax()]
+        doubts.append(Doubt(Kind.SLOW_MIXING, f"The chains disagree (R-hat {agreement.max():.2f} for {name})."))
+    elif (size := ess(points.value(sample.beta), chains)) < min(LEAST_ESS, LEAST_ESS_SHARE * len(points)):
+        doubts.append(Doubt(Kind.SLOW_MIXING, f"The chains mix slowly (effective sample size {size:.0f})."))
+    diverging = sample.statistics.get("diverging", np.zeros(1))
+    # A trajectory that meets a hard edge is reported as divergent, though the sampler stays correct.
+    explained = sample.hard_edges and not target.hierarchical.size
+    if diverging.mean() > MAX_DIVERGENT_SHARE and not explained:
+        doubts.append(Doubt(Kind.DIVERGENCES, f"{diverging.sum()} of {diverging.size} transitions diverged."))
+    return doubts
+
+
+def bridge_doubts(bridge: Bridge) -> list[Doubt]:
+    """Why an estimate of ln Z should not be trusted, if there is a reason."""
+    heavy = bridge.pareto_k > HEAVY_TAIL and bridge.overlap < THIN_OVERLAP
+    if not bridge.mcse < MAX_BRIDGE_ERROR or bridge.overlap < LEAST_OVERLAP or heavy:
+        seen = f"overlap {bridge.overlap:.1%}, Pareto k {bridge.pareto_k:.2f}, error of ln Z {bridge.mcse:.2g}"
+        return [Doubt(Kind.POOR_OVERLAP, f"The bridge proposal overlaps the posterior too little ({seen}).")]
+    if bridge.halves_apart > max(HALVES_ERRORS * bridge.mcse, HALVES_NATS):
+        message = f"The two halves of the draws give values of ln Z that are {bridge.halves_apart:.2g} nats apart."
+        return [Doubt(Kind.ESTIMATES_DISAGREE, message)]
+    return []
+
+
+def bridge(
+    sample: Sample, points: Points, chains: int, rng: np.random.Generator, mixtures: list[GaussianMixture] | None = None
+) -> Bridge:
+    """Bridge sampling from some of a sample's points."""
+    target, beta, evaluate = sample.target, sample.beta, sample.target.over_free(points.x[0])
+    x, score = points.x[:, target.free], target.free_score(points, beta)
+    return bridge_sampling(x, points.value(beta), score, chains, lambda x: evaluate(x).value(beta), rng, mixtures)
+
+
+def assess(sample: Sample, run: Run, thin: int = 1) -> Sample:
+    """Add ln Z, by bridge sampling on every `thin`-th draw, and every doubt about it and about the draws."""
+    points = sample.points[np.arange(len(sample.points)).reshape(sample.chains, -1)[:, ::thin].ravel()]
+    if len(points) // sample.chains >= LEAST_DRAWS and np.abs(points.x).max() <= RUNAWAY:
+        estimate = bridge(sample, points, sample.chains, run.rng)
+        sample.log_z, sample.hard_edges = (estimate.log_z, estimate.mcse), estimate.hard_edges
+        sample.doubts = bridge_doubts(estimate)
+    sample.doubts = chain_doubts(sample) + sample.doubts
+    return sample
