@@ -16,6 +16,7 @@ import pytest
 import infocomp as ic
 
 ROOT = Path(__file__).parents[1]
+RELEASE = "b38bbd6"
 # Each part may import only those before it.
 LAYERS = [
     *("checks", "numerics", "laws", "core", "format", "samplers", "frontend", "inputs", "classes", "binding"),
@@ -105,6 +106,19 @@ def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     exec(compile(examples(page), page.name, "exec"), namespace)
     plt.close("all")
     assert ic.summary(namespace["fit"])["reliable"].all()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::infocomp.SelectionWarning")
+def test_the_examples_of_the_last_release_still_run(tmp_path, monkeypatch):
+    """But for the one that the changelog says to upgrade."""
+    subprocess.run(f"git archive {RELEASE} README.md docs | tar -x -C {tmp_path}", shell=True, cwd=ROOT, check=True)
+    monkeypatch.chdir(tmp_path)
+    pages = [page for page in tmp_path.rglob("*.md") if examples(page) and page.name != "extend.md"]
+    assert len(pages) >= 7
+    for page in pages:
+        exec(compile(examples(page), page.name, "exec"), {})
+        plt.close("all")
 
 
 def test_the_quick_start_script(tmp_path):

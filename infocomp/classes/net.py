@@ -67,11 +67,8 @@ class _ModelNetPosterior(ListPosterior):
         return (self.points or self._grid()).members()
 
     def aimed(self, var_name: str | None, data: Any, rng: np.random.Generator, shared: bool = False) -> Self:
-        return (
-            self
-            if var_name is None and data is None
-            else replace(self, points=self._grid().aimed(var_name, data, rng, shared))
-        )
+        aimed = (grid := self._grid()).aimed(var_name, data, rng, shared)
+        return self if aimed is grid else replace(self, points=aimed)
 
     def kept_pointwise(self) -> Draws:
         problem: Any = self.problem

@@ -77,6 +77,8 @@ class CompiledModel(Model):
             raise other_model("it is built on other rows. Pass the fit's own model, and new rows as data=.")
         if new_rows is None and not self._on_stored_rows(origin).matches(stored):
             raise other_model("their likelihoods or priors differ.")
+        if new_rows is not False:
+            new_data.refuse_unseen_groups(build)
         return self
 
     def _on_stored_rows(self, origin: Origin) -> Build:

@@ -121,6 +121,13 @@ def _lookups(build: Build, held: Any) -> list[tuple[Any, int, list[Any]]]:
     return found
 
 
+def refuse_unseen_groups(build: Build) -> None:
+    """Compiled code would read past the end of the fitted groups."""
+    for index, count, _ in _lookups(build, build.terms.data()):
+        if (last := build.graph.evaluate([index])[0].max()) >= count:
+            raise ValueError(f"The model's rows hold the group {last}, which the fit has not seen. Pass them as data=.")
+
+
 def _coded(build: Build, name: str, labels: Any) -> Any:
     """Labels of groups as their places among the model's coords, and unseen ones as the places after those."""
     if np.ndim(labels) != 1 or pd.api.types.is_numeric_dtype(pd.Series(labels).astype(object).infer_objects()):
@@ -158,7 +165,7 @@ def _sizes(build: Build, arrays: Mapping[str, np.ndarray]) -> Sizes:
 def covariates(build: Build, terms: list[Any]) -> list[Any]:
     """The arrays behind some tempered terms that have one entry per row."""
     model, structure = build.terms.model, build.structure
-    inside = set(ancestors([build.graph.logp[term] for term in terms]))
+    inside = set(ancestors(terms, blockers=model.free_RVs))
     inside.difference_update(ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs]))
     return [
         v for v, by_row in zip(structure.leaves, structure.by_row, strict=True) if by_row and v.ndim and v in inside
@@ -172,7 +179,9 @@ def by_name(build: Build, data: Any, shared: bool = False) -> dict[Any, Any]:
         known = {variable.name for variable in [*model.observed_RVs, *model.data_vars]}
         return {name: data[name] for name in data if name in known or (isinstance(data, Mapping) and not shared)}
     names = [v.name for v in covariates(build, build.terms.tempered) if isinstance(v, SharedVariable)]
-    if len(names) > 1 or not (names or shared):
+    if not names and not shared:
+        raise Unsupported("This model holds no covariates in pm.Data, so data= does not apply.")
+    if len(names) > 1:
         raise ValueError(f"The covariates must be a dict by the names of the model's pm.Data, {names}.")
     return dict.fromkeys(names, data)
 

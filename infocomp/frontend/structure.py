@@ -1,10 +1,12 @@
 """Tell whether two PyMC models are one model, perhaps on other rows, without compiling either."""
 
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor import scalar
 from pytensor.compile.ops import FromFunctionOp, ViewOp
 from pytensor.compile.sharedvalue import SharedVariable
@@ -13,6 +15,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from scipy import sparse
 
@@ -23,6 +26,8 @@ from infocomp.numerics.fingerprint import checksum
 
 # These change only a type or a shape, or check a value, and so come and go with the shape and dtype of the data.
 PLUMBING = (DimShuffle, SpecifyShape, ViewOp, Alloc, CheckAndRaise, scalar.Cast)
+# The word for an operation whose name does not say what it computes.
+BLACK_BOX = "?"
 
 
 def _bare(variable: Any) -> Any:
@@ -40,59 +45,90 @@ def _is_uniform(values: np.ndarray) -> bool:
     return bool(values.size and (values == values.flat[0]).all())
 
 
+def _follows_rows(leaf: Any, lengths: set[int]) -> bool:
+    values = _numbers(leaf)
+    if values.size == 1 and values.dtype.kind in "iu" and values.item() in lengths - {1}:
+        return True
+    # A constant such as np.full(n, 2.0) is one number, however many rows repeat it.
+    repeated = isinstance(leaf, Constant) and _is_uniform(values)
+    return not repeated and not lengths.isdisjoint(np.shape(value_of(leaf)))
+
+
+def _arguments(node: Any) -> list[Any]:
+    """What is computed from. A random variable's size and number of steps follow the data, and are left out."""
+    if not (isinstance(node.op, RandomVariable) or getattr(node.op, "extended_signature", None)):
+        return [*node.inputs, *getattr(node.op, "inner_outputs", ())]
+    series = type(node.op).__module__.endswith("timeseries")
+    return [v for v in node.op.dist_params(node) if not (series and not v.ndim and v.dtype.startswith("int"))]
+
+
+def _word(variable: Any) -> str:
+    op = variable.owner.op
+    custom = isinstance(op, FromFunctionOp) or "Custom" in str(type(op).__mro__)
+    if custom or not type(op).__module__.startswith(OWN_MODULES):
+        return BLACK_BOX
+    # An operation's name leaves out options such as an autoregression's constant term.
+    options = sorted(
+        (k, v) for k, v in vars(op).items() if isinstance(v, int) and isinstance(op, SymbolicRandomVariable)
+    )
+    return f"{op} {variable.index} {options}"
+
+
+def _spelled(root: Any, named: set[Any], seen: dict[Any, int]) -> Iterator[Any]:
+    """A graph in prefix order: a word for each operation, repeat or `named` variable, and each leaf of data itself."""
+    waiting = [root]
+    while waiting:
+        variable = _bare(waiting.pop())
+        op = getattr(variable.owner, "op", None)
+        if variable in seen:
+            yield str(seen[variable])
+        elif isinstance(variable, Constant | SharedVariable) and hasattr(variable.type, "dtype"):
+            yield variable
+        elif op is None or (variable in named and variable is not root):
+            yield str(variable.name)
+        elif isinstance(op, Shape | Shape_i):
+            yield "shape"
+        else:
+            yield _word(variable)
+            waiting += _arguments(variable.owner)[::-1]
+        if variable not in named:
+            seen.setdefault(variable, len(seen))
+
+
 @dataclass(frozen=True)
 class Structure:
-    """A model's log density as a checksum of its operations, and the arrays and numbers that they act on."""
+    """A model as a checksum of its operations, and the arrays and numbers that they act on."""
 
-    # Empty if an operation is a black box, whose name does not say what it computes.
+    # Empty if an operation is a black box.
     operations: str
     leaves: list[Any]
     # Which of the leaves have an entry for each row, or are the number of rows. These may change.
     by_row: np.ndarray
     checksums: np.ndarray
+    rows: int
 
     @classmethod
     def of(cls, graph: Graph) -> "Structure":
-        terms, model = graph.terms, graph.terms.model
-        words = [f"{term.name} {term in terms.tempered}" for term in graph.logp]
-        waiting, leaves, opaque = list(graph.logp.values())[::-1], [], False
+        """The prior is read from its log density, which shows its transforms. The likelihood is read as it was written,
+        because PyMC simplifies a log density according to the data's values."""
+        model, tempered = graph.terms.model, graph.terms.tempered
+        observed = [model.rvs_to_values[rv] for rv in tempered if rv in model.observed_RVs]
+        prior = {term.name: density for term, density in graph.logp.items() if term not in tempered}
+        named, words = set(model.basic_RVs), [*prior, "tempered", *(term.name for term in tempered)]
         seen: dict[Any, int] = {}
-        while waiting:
-            variable = _bare(waiting.pop())
-            op = getattr(variable.owner, "op", None)
-            if variable in seen:
-                words.append(str(seen[variable]))
-            elif isinstance(variable, Constant | SharedVariable) and hasattr(variable.type, "dtype"):
-                words.append("data")
-                leaves.append(variable)
-            elif op is None or isinstance(op, Shape | Shape_i):
-                words.append(str(variable.name if op is None else "shape"))
-            else:
-                opaque |= isinstance(op, FromFunctionOp) or not type(op).__module__.startswith(OWN_MODULES)
-                words.append(f"{op} {variable.index}")
-                waiting += [*variable.owner.inputs, *getattr(op, "inner_outputs", ())][::-1]
-            seen.setdefault(variable, len(seen))
-        observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
+        for root in [*prior.values(), *tempered, *observed]:
+            words += _spelled(root, named, seen)
+        leaves = [word for word in words if not isinstance(word, str)]
+        words = [word if isinstance(word, str) else "data" for word in words]
         lengths = {shape[0] for shape in [*(slot.shape for slot in graph.points), *graph.shapes(observed)] if shape}
-        responses, tempered = set(ancestors(observed)), set(ancestors([graph.logp[term] for term in terms.tempered]))
-
-        def follows_rows(leaf: Any, values: np.ndarray) -> bool:
-            if not values.ndim or (values.size == 1 and values.dtype.kind in "iu"):
-                return values.dtype.kind in "iu" and values.item() in lengths - {1}
-            # A constant such as np.full(n, 2.0) is one number, however many rows repeat it.
-            repeated = isinstance(leaf, Constant) and _is_uniform(values)
-            return not repeated and not lengths.isdisjoint(value_of(leaf).shape)
-
-        numbers = [_numbers(leaf) for leaf in leaves]
-        by_row = [
-            v in responses or (v in tempered and follows_rows(v, x)) for v, x in zip(leaves, numbers, strict=True)
-        ]
-        sums = [checksum(x.ravel()[:1] if _is_uniform(x) else x) % 2**63 for x in numbers]
-        operations = "" if opaque else f"{zlib.crc32(repr(words).encode()):08x}"
-        return cls(operations, leaves, np.array(by_row), np.array(sums, dtype=np.int64))
+        responses, likelihood = set(ancestors(observed)), set(ancestors(tempered, blockers=model.free_RVs))
+        by_row = [v in responses or (v in likelihood and _follows_rows(v, lengths)) for v in leaves]
+        sums = [checksum(x.ravel()[:1] if _is_uniform(x) else x) % 2**63 for x in map(_numbers, leaves)]
+        operations = "" if BLACK_BOX in words else f"{zlib.crc32(repr(words).encode()):08x}"
+        return cls(operations, leaves, np.array(by_row), np.array(sums, dtype=np.int64), max(lengths, default=1))
 
     def settings(self) -> Settings:
-        return {"operations": self.operations, "by_row": self.by_row, "checksums": self.checksums}
+        return {"operations": self.operations, "by_row": self.by_row, "checksums": self.checksums, "rows": self.rows}
 
     def new_rows(self, stored: Settings) -> bool | None:
         """Whether this is the stored structure on other rows; None if it is written differently, or cannot be read.
@@ -102,7 +138,11 @@ class Structure:
         if not self.operations or stored.get("operations") != self.operations:
             return None
         changed = self.checksums != stored["checksums"]
-        for i in np.flatnonzero(changed & ~np.asarray(stored["by_row"], dtype=bool)):
+        free = np.array(stored["by_row"], dtype=bool)
+        if self.rows == stored["rows"] > 1:
+            # A single number that changes while the number of rows does not was only equal to it by chance.
+            free &= [_numbers(leaf).size > 1 for leaf in self.leaves]
+        for i in np.flatnonzero(changed & ~free):
             if isinstance(leaf := self.leaves[i], SharedVariable):
                 raise other_model(
                     f"its pm.Data {leaf.name!r} has changed, and is no covariate with one entry per row. Restore it. "

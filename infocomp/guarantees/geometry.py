@@ -1,5 +1,6 @@
 """How a class and its prior lie around a truth: all that the risk bounds need to know."""
 
+import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -62,7 +63,9 @@ class Geometry:
     parts: list["Geometry"] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.parts = self.parts or [Geometry(part, self.truth, self.n, self.run) for part in self.model.parts]
+        if not self.parts:
+            # The members see the same random rows of the truth, so that they differ only as models.
+            self.parts = [Geometry(part, self.truth, self.n, copy.deepcopy(self.run)) for part in self.model.parts]
         self.listed = offers(self.model, Listed) and self.truth.law is not None
 
     @classmethod
@@ -115,7 +118,7 @@ class Geometry:
         if self.parts:
             own = [part.resolvability(lam, within(part.model, estimator)) for part in self.parts]
             value, weights = self._two_stage(lam, estimator, np.array([one.value for one in own]))
-            error = float(np.linalg.norm(weights * [one.error for one in own]))
+            error = float(weights @ [one.error for one in own])
             doubts, obstacles = (sum((getattr(one, name) for one in own), ()) for name in ("doubts", "obstacles"))
             return Resolvability(value, error, any(one.restricted for one in own), doubts, obstacles)
         if self.listed and estimator != "variational":

@@ -11,7 +11,7 @@ import xarray as xr
 
 from infocomp import checks
 from infocomp.checks import Unsupported
-from infocomp.core.capabilities import Sampled, offers
+from infocomp.core.capabilities import Sampled, alone, offers
 from infocomp.core.doubts import warn
 from infocomp.core.model import Model
 from infocomp.core.parallel import completed
@@ -160,7 +160,16 @@ def simulate(
     run = Run.of(random_seed, draws, tune, chains, cores, progressbar, target_accept, sampler)
     check_options(resolved := resolve(model, potentials), run)
     defaults = {"chains": 2, "draws": 200, "cores": 1} if samples(resolved) else {"chains": 1, "draws": 40}
-    study = Study(resolved, Truth(truth), ns, lams, estimators, rho, run.by_default(**defaults))
+    # Inside a union, even of one, MDL of a sampled model means Gibbs.
+    study = Study(
+        resolved if samples(resolved) else alone(resolved),
+        Truth(truth),
+        ns,
+        lams,
+        estimators,
+        rho,
+        run.by_default(**defaults),
+    )
     entropy, store = int(run.rng.integers(2**63)), None
     if checkpoint is not None:
         store = Checkpoint(checkpoint, _settings(study, repeats), entropy, random_seed is not None)

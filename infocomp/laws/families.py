@@ -257,7 +257,8 @@ def stack(laws: Sequence[Law]) -> Law:
 def described(law: Law) -> Any:
     """A batch as plain data, or None if it is more than SciPy's own families and tables."""
     if isinstance(law, Family) and law.name:
-        return {"family": law.name, "parameters": law.parameters, "shape": list(law.shape)}
+        parameters = {name: v.item() if v.size == 1 else v for name, v in law.parameters.items()}
+        return {"family": law.name, "parameters": parameters, "shape": list(law.shape)}
     if type(law) is Table:
         return {"log_masses": law.log_masses}
     if isinstance(law, Stack) and all(parts := [described(part) for part in law.laws]):

@@ -15,12 +15,11 @@ import infocomp as ic
 from tests.calibration.suite import CASES
 from tests.truth import SEED
 
-pytestmark = pytest.mark.slow
 LAMS = (0.25, 1, 10, 100)
 
 
-def measure(name, verb):
-    """Three seeds of `ic.gibbs` at each λ, or one `ic.path` through them all."""
+def measure(name, verb, seeds=3):
+    """Some seeds of `ic.gibbs` at each λ, or one `ic.path` through them all."""
     with pm.Model() as model:
         truth = CASES[name]()
     model, options = ic.compile(model, quiet=True), {"progressbar": False, "cores": 1}
@@ -28,7 +27,7 @@ def measure(name, verb):
         if verb == "path":
             table = ic.summary(ic.path(model, lam=LAMS, random_seed=SEED, **options)).reset_index()
         else:
-            cases = [(lam, [SEED, seed, int(4 * lam)]) for lam in LAMS for seed in range(3)]
+            cases = [(lam, [SEED, seed, int(4 * lam)]) for lam in LAMS for seed in range(seeds)]
             table = ic.summary(
                 {i: ic.gibbs(model, lam=lam, random_seed=s, **options) for i, (lam, s) in enumerate(cases)}
             )
@@ -36,10 +35,7 @@ def measure(name, verb):
     return table.assign(model=name, error=table["log_z"] - table["lam"].map(exact), mcse=table["log_z_mcse"])
 
 
-@pytest.mark.parametrize("verb", ["gibbs", "path"])
-def test_errors_and_verdicts(verb):
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        table = pd.concat(pool.map(partial(measure, verb=verb), CASES))
+def judge(table):
     trusted, models = table[table["reliable"]], table.groupby("model")["reliable"].all()
     covered = (trusted["error"].abs() <= 2 * trusted["mcse"]).mean()
     wrong = trusted[trusted["error"].abs() > np.maximum(5 * trusted["mcse"], 0.1)]
@@ -52,12 +48,24 @@ def test_errors_and_verdicts(verb):
         f"{trusted['error'].abs().max():.3f}, {len(wrong)} wrong"
     )
     print(table[~table["reliable"]].groupby(["model", "lam"])["reason"].first().to_string())
-    assert len(models) >= 40
     assert covered >= 0.9
     assert models.mean() >= 0.9
     assert wrong.empty, wrong
 
 
+def test_a_slice_of_the_suite():
+    judge(pd.concat(measure(name, "gibbs", seeds=1) for name in list(CASES)[::6]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("verb", ["gibbs", "path"])
+def test_errors_and_verdicts(verb):
+    assert len(CASES) >= 40
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        judge(pd.concat(pool.map(partial(measure, verb=verb), CASES)))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("lam", [1, 0.5])
 def test_simulation_based_calibration(lam):
     """At λ = ½, each group's mean of two observations counts as much as both, so the ranks must be uniform too."""
