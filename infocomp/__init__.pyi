@@ -8,7 +8,7 @@ from .classes.densities.classes import PiecewisePolynomials as PiecewisePolynomi
 from .classes.densities.classes import bin_edges as bin_edges
 from .classes.net import Net as Net
 from .classes.priors import integer_code_length as integer_code_length
-from .classes.regression import LinearRegression as LinearRegression
+from .classes.regression.model import LinearRegression as LinearRegression
 from .classes.sequences.chains import MarkovChains as MarkovChains
 from .classes.sequences.predict import SequenceModel as SequenceModel
 from .classes.sequences.trees import ContextTrees as ContextTrees

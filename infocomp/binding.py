@@ -19,7 +19,7 @@ _MODULES = {
     "Candidates": "candidates",
     "Net": "net",
     "Simplex": "simplex",
-    "LinearRegression": "regression",
+    "LinearRegression": "regression.model",
     "Histograms": "densities.classes",
     "PiecewisePolynomials": "densities.classes",
     "MarkovChains": "sequences.chains",

@@ -156,7 +156,7 @@ def test_new_rows_must_have_the_fits_columns():
 
 
 def test_a_regression_too_large_to_keep_still_predicts(monkeypatch):
-    monkeypatch.setattr("infocomp.classes.regression.DESIGN_LIMIT", 10)
+    monkeypatch.setattr("infocomp.classes.regression.problem.DESIGN_LIMIT", 10)
     truth = Regression.simulated(12, 2)
     fit = ic.gibbs(truth.exact_class(), truth.y)
     np.testing.assert_allclose(ic.predictive(fit, data=truth.X).cdf(0), truth.predictive(1).cdf(0))

@@ -76,7 +76,7 @@ def test_edge_flat_and_saving(tmp_path):
 
 
 def test_ctrl_c_keeps_the_finished_values(monkeypatch):
-    from infocomp.classes.regression import RegressionProblem
+    from infocomp.classes.regression.problem import RegressionProblem
 
     real = RegressionProblem.sequential
 

@@ -1,0 +1,1 @@
+"""Conjugate linear regression, on fixed or nested columns."""
