@@ -47,8 +47,8 @@ def _checked(model: Model, origin: Origin) -> Model:
         raise other_model(f"its union has {len(origin.parts)} members, not {len(model.parts)}.")
     if solution := origin.settings.get("solution"):
         # A fit of format version 1 has this in place of its settings.
-        again = solve(model.recall(origin), solution["lam"], solution["estimator"], Run().single())
-        if not np.isclose(again.complexity.objective.value, solution["objective"], rtol=1e-8):
+        solved = solve(model.recall(origin), solution["lam"], solution["estimator"], Run().single())
+        if not np.isclose(solved.complexity.objective.value, solution["objective"], rtol=1e-8):
             raise other_model("on the fit's own data it gives another objective. Give it the fit's settings.")
         origin = replace(origin, settings={})
     bound = model.bound(origin)

@@ -73,8 +73,8 @@ class UnionPosterior(Posterior["Union", "UnionProblem"]):
             own = mine % self.parts[k].size
             for law, places, draws in self.parts[k].member_batches():
                 if (here := np.isin(own, draws)).any():
-                    used, again = np.unique(places[np.searchsorted(draws, own[here])], return_inverse=True)
-                    batches.append((law[used], again, mine[here]))
+                    used, inverse = np.unique(places[np.searchsorted(draws, own[here])], return_inverse=True)
+                    batches.append((law[used], inverse, mine[here]))
         return batches
 
     def members(self) -> Law:

@@ -79,10 +79,25 @@ def _groups(term: Any, frame: pd.DataFrame) -> np.ndarray:
         indicators = term.term.factor.eval_new_data(frame.iloc[np.unique(kind, return_index=True)[1]])
     finally:
         formulae.config["EVAL_UNSEEN_CATEGORIES"] = strict
-    seen = indicators.reshape(kind.max() + 1, -1).any(axis=1)
-    return np.where(seen, indicators.reshape(seen.size, -1).argmax(axis=1), len(term.groups) + np.cumsum(~seen) - 1)[
-        kind
-    ]
+    indicators = indicators.reshape(kind.max() + 1, -1)
+    seen = indicators.any(axis=1)
+    places = np.where(seen, indicators.argmax(axis=1), len(term.groups) + np.cumsum(~seen) - 1)
+    return places[kind]
+
+
+def _checked_frame(model: Any, frame: Any, scored: bool) -> pd.DataFrame:
+    """New rows with every column that the formulas use, and with the response if they are to be scored."""
+    frame = pd.DataFrame(frame) if isinstance(frame, Mapping) else frame
+    if not isinstance(frame, pd.DataFrame) or frame.empty:
+        raise TypeError("For a Bambi model, new rows are a data frame with at least one row.")
+    formulas = map(formulae.model_description, model.formula.get_all_formulas())
+    used = {name for formula in formulas for name in formula.var_names if name in model.data}
+    for name in used if scored else used.difference(model.response_term.term.var_names):
+        if name not in frame:
+            raise ValueError(f"The new rows have no column {name!r}.")
+        bad = frame[name].isna() | frame[name].isin([np.inf, -np.inf])
+        checks.refuse_missing(bad.to_numpy(), f"The column {name!r} of the new rows")
+    return frame
 
 
 class NewRows:
@@ -94,20 +109,7 @@ class NewRows:
         response, self.multivariate = self.model.response_term, getattr(self.model.family, "KIND", "") == "Multivariate"
         if response.is_censored or response.is_weighted or response.is_truncated:
             raise Unsupported(NO_NEW_ROWS)
-        frame = pd.DataFrame(frame) if isinstance(frame, Mapping) else frame
-        if not isinstance(frame, pd.DataFrame) or frame.empty:
-            raise TypeError("For a Bambi model, new rows are a data frame with at least one row.")
-        used = {
-            name
-            for text in self.model.formula.get_all_formulas()
-            for name in formulae.model_description(text).var_names
-        }
-        for name in used.intersection(self.model.data).difference(() if scored else response.term.var_names):
-            if name not in frame:
-                raise ValueError(f"The new rows have no column {name!r}.")
-            bad = frame[name].isna() | frame[name].isin([np.inf, -np.inf])
-            checks.refuse_missing(bad.to_numpy(), f"The column {name!r} of the new rows")
-        self.frame, self.posterior = frame, build.draws(x, 1, None)
+        self.frame, self.posterior = _checked_frame(self.model, frame, scored), build.draws(x, 1, None)
         self.effects = {
             name: [self._effect(build, x, term, rng) for term in part.group_specific_terms.values()]
             for name, part in self.model.conditional_parameters.items()
@@ -175,9 +177,9 @@ class NewRows:
         if missing := set(self.model.response_term.term.var_names).intersection(self.model.data).difference(frame):
             raise ValueError(f"The new rows have no column {missing.pop()!r}, which gives their number of trials.")
         y = self.model.response_term.evaluate_new_data(frame).reshape(len(frame), -1).astype(int)
-        return (
-            {"n": y.sum(axis=1)[None, None], "dont_reshape": ["n"]} if self.multivariate else {"n": y[None, None, :, 1]}
-        )
+        if self.multivariate:
+            return {"n": y.sum(axis=1)[None, None], "dont_reshape": ["n"]}
+        return {"n": y[None, None, :, 1]}
 
 
 class BambiPosterior(SampledPosterior):

@@ -1,7 +1,6 @@
 """A PyMC or Bambi model as a `Model`: compiled once, then solved for any λ and any weights."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,10 @@ import pymc as pm
 from infocomp.checks import Unsupported
 from infocomp.core.model import Model, Problem
 from infocomp.core.origin import Origin, Settings, other_model
-from infocomp.frontend import new_data
+from infocomp.frontend import identity, new_data
 from infocomp.frontend.build import Build
 from infocomp.frontend.grid import ModelGrid
+from infocomp.frontend.new_rows import refuse_unseen_groups
 from infocomp.frontend.posterior import SampledPosterior
 from infocomp.frontend.problem import SampledProblem
 from infocomp.frontend.source import Source
@@ -75,23 +75,11 @@ class CompiledModel(Model):
         # Bambi centres a model on its own rows, so the draws of one mean something else in another.
         if new_rows and self.is_bambi:
             raise other_model("it is built on other rows. Pass the fit's own model, and new rows as data=.")
-        if new_rows is None and not self._on_stored_rows(origin).matches(stored):
+        if new_rows is None and not identity.on_stored_rows(build, origin).matches(stored):
             raise other_model("their likelihoods or priors differ.")
         if new_rows is not False:
-            new_data.refuse_unseen_groups(build)
+            refuse_unseen_groups(build)
         return self
-
-    def _on_stored_rows(self, origin: Origin) -> Build:
-        """With the fit's own rows in its pm.Data, as far as they can be put back."""
-        observed, changed = origin.data.observed, {}
-        lengths = {origin.record.n, *(len(values) for values in observed.values() if values.ndim)}
-        for name, values in {**origin.data.constant, **observed}.items():
-            held = new_data.holder(self.source.model, name)
-            if held is not None and lengths & set(values.shape) and not np.array_equal(held.get_value(), values):
-                changed[name] = values
-        with suppress(ValueError):
-            return new_data.with_data(self.build, changed) if changed else self.build
-        raise other_model("it does not take the fit's own data.")
 
     def recall(self, origin: Origin, data: Any = None) -> Problem:
         if not self.build.matches(origin.settings):

@@ -25,7 +25,7 @@ class ModelLaw(Law):
 
     cost = 2.0
 
-    def __init__(self, build: Build, rv: Any, x: np.ndarray) -> None:
+    def __init__(self, build: Build, rv: Any, x: np.ndarray, by_row: bool = False) -> None:
         self.build, self.rv, self.x, graph = build, rv, x, build.graph
         self.discrete = not rv.dtype.startswith("float")
         example = build.labels.observed[rv.name]
@@ -40,7 +40,7 @@ class ModelLaw(Law):
             2, 1, *[1] * len(self._rows), *self.event_shape
         )
         values = self._apply(self._logp, probes, x[:3]).reshape(2, len(x[:3]), -1)
-        if np.allclose(values, values[..., :1], rtol=1e-12, atol=0):
+        if not by_row and np.allclose(values, values[..., :1], rtol=1e-12, atol=0):
             self.shape = (len(x),)
 
     def _compile(self, output: Any) -> Any:
@@ -134,20 +134,20 @@ def observed_variable(build: Build, var_name: str | None) -> Any:
     return observed[checks.choice(next(iter(observed)) if var_name is None else var_name, "var_name", list(observed))]
 
 
-def observed_law(build: Build, x: np.ndarray, var_name: str | None) -> Law:
-    """An observed variable's law at each row of x. Its batch has an axis of rows only if the rows differ."""
+def observed_law(build: Build, x: np.ndarray, var_name: str | None, by_row: bool = False) -> Law:
+    """An observed variable's law at each row of x. Rows that all share one law get an axis only if `by_row`."""
     rv = observed_variable(build, var_name)
 
     def evaluate(parameters: Sequence[Any]) -> list[np.ndarray]:
         probes = build.evaluate(parameters, x[:3])
         check_predictive_size(len(x), max(probe[0].size for probe in probes))
         values, rows = build.evaluate(parameters, x), (slice(None), *[slice(1)] * rv.ndim)
-        if all((value == value[rows]).all() for value in values):
+        if not by_row and all((value == value[rows]).all() for value in values):
             return [value[np.index_exp[:] + (0,) * rv.ndim] for value in values]
         # The rows are those of the covariates, which pm.set_data may have changed without the response.
         shape = np.broadcast_shapes(*(value.shape[: 1 + rv.ndim] for value in values))
         shape = tuple(np.where(np.equal(shape, 1), (len(x), *build.labels.observed[rv.name].shape), shape))
         return [np.broadcast_to(value, shape + value.shape[len(shape) :]) for value in values]
 
-    law = known_law(rv, evaluate) or ModelLaw(build, rv, x)
+    law = known_law(rv, evaluate) or ModelLaw(build, rv, x, by_row)
     return law[:, build.rows] if build.rows.stop and len(law.shape) > 1 else law

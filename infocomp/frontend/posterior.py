@@ -16,7 +16,9 @@ from infocomp.core.run import Run
 from infocomp.frontend import new_data
 from infocomp.frontend.build import Build
 from infocomp.frontend.families import known_law
+from infocomp.frontend.identity import same_on_shared_rows
 from infocomp.frontend.laws import observed_law, observed_variable
+from infocomp.frontend.new_rows import at_rows
 from infocomp.frontend.source import Source
 from infocomp.laws.base import Law
 from infocomp.numerics.indices import blocks
@@ -60,17 +62,17 @@ class SampledPosterior(Posterior[Any, Any]):
         if data is None or (shared and not given and not new_data.covariates(self.build, self.build.terms.tempered)):
             return aimed
         terms = [observed_variable(self.build, var_name)]
-        return replace(aimed, new_rows=new_data.at_rows(self.build, self.x, given, terms, rng))
+        return replace(aimed, new_rows=at_rows(self.build, self.x, given, terms, rng))
 
     def members(self) -> Law:
         build, x = self.new_rows or (self.build, self.x)
-        return observed_law(build, x, self.var_name)
+        return observed_law(build, x, self.var_name, by_row=self.new_rows is not None)
 
     def _test_model(self, model: pm.Model) -> Build:
         """The same model, built on other rows."""
         own, other = self.build, Build(Source(model), self.build.potentials)
         same = other.signature == own.signature and (
-            other.structure.new_rows(own.structure.settings()) is not None or new_data.same_on_shared_rows(own, other)
+            other.structure.new_rows(own.structure.settings()) is not None or same_on_shared_rows(own, other)
         )
         if not same:
             raise other_model("the one in test_data has other variables, or another likelihood or prior.")
@@ -86,7 +88,7 @@ class SampledPosterior(Posterior[Any, Any]):
             for rv in model.observed_RVs:
                 if not {rv.name, getattr(new_data.holder(model, rv.name), "name", None)} & given.keys():
                     raise ValueError(f"The new data hold no values of the observed variable {rv.name!r}.")
-            build, x = new_data.at_rows(build, x, given, build.terms.tempered, np.random.default_rng(0))
+            build, x = at_rows(build, x, given, build.terms.tempered, np.random.default_rng(0))
         elif self.predictive().shape:
             raise ValueError("This model has covariates, so test_data must map the names of its pm.Data to new values.")
         else:

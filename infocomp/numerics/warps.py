@@ -53,9 +53,9 @@ class Marginal:
 
     def _bend(self, u: np.ndarray, inverse: bool) -> np.ndarray:
         """The map between standardised scales, skipping the coordinates that it leaves alone."""
-        out, bent = u.copy(), (self.skew != 0) | (self.tail != 1)
-        v, skew, tail = np.arcsinh(u[:, bent]), self.skew[bent], self.tail[bent]
-        out[:, bent] = np.sinh((v + skew) / tail if inverse else tail * v - skew)
+        out, warped = u.copy(), (self.skew != 0) | (self.tail != 1)
+        v, skew, tail = np.arcsinh(u[:, warped]), self.skew[warped], self.tail[warped]
+        out[:, warped] = np.sinh((v + skew) / tail if inverse else tail * v - skew)
         return out
 
     def _log_det(self, u: np.ndarray, z: np.ndarray) -> np.ndarray:

@@ -81,6 +81,20 @@ def test_new_groups_with_covariates_of_their_own():
             ic.predictive(fit, data={"g": [0, 4]})
 
 
+def test_numbers_that_may_be_labels_or_indices_are_refused():
+    with pm.Model(coords={"school": [101, 102, 103, 104]}):
+        pm.Normal("y", pm.Normal("effect", 0, 3, dims="school")[pm.Data("g", GROUP)], observed=Y)
+        fit = ic.gibbs(**QUIET)
+        (effect,) = draws(fit, "effect")
+        for rows in (["102"], [1], [1, 1], pd.Categorical(["102", "102"])):
+            below = ic.predictive(fit, data={"g": rows}).cdf(0)
+            assert below.shape == (len(rows),)
+            np.testing.assert_allclose(below, stats.norm(effect[:, 1]).cdf(0).mean())
+        for rows, cause in (([102], "labels as strings"), ([10**9], "without gaps")):
+            with pytest.raises(ValueError, match=cause):
+                ic.predictive(fit, data={"g": rows})
+
+
 def test_groups_that_depend_on_each_other_take_no_new_ones():
     with pm.Model():
         pm.Normal("y", pm.ZeroSumNormal("effect", 2, shape=4)[pm.Data("g", GROUP)], observed=Y)
@@ -94,6 +108,7 @@ def test_a_likelihood_that_scipy_lacks():
         pm.ZeroInflatedPoisson("y", 0.8, pm.math.exp(pm.Normal("b") * pm.Data("x", X)), observed=FRAME["count"])
         fit = ic.gibbs(**QUIET)
         law = ic.predictive(fit, data=[0.5, -1, 2])
+        assert ic.predictive(fit, data=[2, 2]).rvs(3).shape == (3, 2)
     (b,) = draws(fit, "b")
     np.testing.assert_allclose(law.pmf(0), 0.2 + 0.8 * np.exp(-np.exp(b * [0.5, -1, 2])).mean(axis=0))
 
