@@ -79,6 +79,49 @@ def test_the_same_model_written_differently_is_taken(fit):
     np.testing.assert_allclose(ic.predictive(fit, rewritten).cdf(0.3), cdf_at(fit, COVARIATE))
 
 
+def test_a_covariate_of_another_name_is_no_new_rows():
+    dose = model(mean=lambda b, x: b * pm.Data("dose", x))
+    age = model(COVARIATE[::-1], mean=lambda b, x: b * pm.Data("age", x))
+    fit = ic.gibbs(dose, **FEW)
+    for given, test in ((age, {"age": [1.0], "y": [1.0]}), (dose, age)):
+        with pytest.raises(ValueError, match="'age' in place of 'dose'"):
+            ic.compare({"a": fit}, models=given, test_data=test)
+
+
+@pytest.mark.parametrize(
+    ("own", "other"),
+    [
+        (lambda a: a[:, None], lambda a: a[None, :]),
+        (lambda a: pt.outer(a, a**2), lambda a: pt.outer(a, a**2).T),
+        (lambda a: a.sum() * np.arange(3.0)[:, None], lambda a: a.sum() * np.arange(3.0)),
+        (lambda a: a * 30, lambda a: (a * 30).astype("int64")),
+    ],
+    ids=["axis", "transpose", "constant", "rounding"],
+)
+def test_the_same_numbers_in_other_places_are_another_model(own, other):
+    def table(mean):
+        with pm.Model() as built:
+            pm.Normal("y", mean(pm.Normal("a", shape=3)), 5, observed=Y[:18].reshape(2, 3, 3))
+        return built
+
+    fit = ic.gibbs(table(own), **QUIET)
+    assert ic.predictive(fit, table(own)).cdf(0).shape == (2, 3, 3)
+    with pytest.raises(ValueError, match=REFUSED):
+        ic.predictive(fit, table(other))
+
+
+def test_a_copy_another_order_and_another_initial_value_are_the_same_model(fit):
+    started = model()
+    started.set_initval(started["b"], 1.0)
+    with pm.Model() as reordered:
+        sigma = pm.HalfNormal("sigma")
+        pm.StudentT("y", 3.0, mu=pm.Normal("b", 0, 2.0) * COVARIATE, sigma=sigma, observed=Y)
+    expected = ic.information_gain(fit, model())
+    for same in (started, reordered, model().copy()):
+        np.testing.assert_allclose(ic.predictive(fit, same).cdf(0.3), cdf_at(fit, COVARIATE))
+        pd.testing.assert_frame_equal(ic.information_gain(fit, same), expected)
+
+
 def test_black_boxes_of_one_name_are_told_apart():
     def boxed(function):
         op = wrap_py(itypes=[pt.dscalar], otypes=[pt.dscalar])(lambda b: np.asarray(function(b)))

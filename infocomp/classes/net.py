@@ -57,7 +57,7 @@ class _ModelNetPosterior(ListPosterior):
     # The grid's points as draws of the PyMC model, at some variable or rows that are not the default.
     points: Posterior | None = None
 
-    def _grid(self) -> Posterior:
+    def _grid(self) -> Any:
         net: Any = self.model
         x, bound = net.grid.x, Binding(net.compiled, net.compiled.given)
         return net.compiled.posterior_type(bound, self.complexity, Draws({}, 1), np.zeros(len(x)), unconstrained=x)
@@ -69,6 +69,10 @@ class _ModelNetPosterior(ListPosterior):
     def aimed(self, var_name: str | None, data: Any, rng: np.random.Generator, shared: bool = False) -> Self:
         aimed = (grid := self._grid()).aimed(var_name, data, rng, shared)
         return self if aimed is grid else replace(self, points=aimed)
+
+    def held_out(self, data: Any, shared: bool = False) -> np.ndarray:
+        scores = self._grid().test_scores(data, shared, self.listing.log_weights)
+        return super().held_out(data) if scores is None else scores
 
     def kept_pointwise(self) -> Draws:
         problem: Any = self.problem

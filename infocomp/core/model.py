@@ -181,6 +181,10 @@ class Posterior[M: Model, P: Problem]:
     def prior_marginals(self, names: Sequence[str], run: Run) -> Iterator[tuple[str, Law | np.ndarray]]:
         """For each variable, its law given each of many prior draws, or else prior draws of it."""
         prior = self.problem.weighted(np.zeros(self.problem.record.n)).gibbs(1.0, run.but(draws=PRIOR_DRAWS, chains=4))
+        if added := [name for name in names if name not in prior.draws]:
+            raise ValueError(
+                f"{self.model.name} has no prior for {added}. Choose among {list(prior.draws)} with var_names=."
+            )
         return ((name, prior.draws[name]) for name in names)
 
     def keeps_pointwise(self) -> bool:

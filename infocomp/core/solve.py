@@ -60,7 +60,8 @@ def left_out(problem: Problem, lam: float, estimator: str) -> LeftOut | None:
 
 def trace(problem: Problem, lams: np.ndarray, run: Run) -> Path:
     """The Gibbs posterior's numbers at each λ."""
-    if offers(problem, SharedPath):
+    # A union traces each member by its own best means, so it needs nothing of them.
+    if isinstance(problem, SharedPath):
         return problem.path(lams, run)
     return Path.along(lams, lambda lam: problem.gibbs(lam, run.single()).complexity, run)
 

@@ -16,11 +16,12 @@ from infocomp.core.origin import COVARIATES_ONLY
 from infocomp.core.run import SAMPLER_OPTIONS, Run
 from infocomp.core.solve import samples
 from infocomp.diagnostics.divergences import per_draw
-from infocomp.diagnostics.loo import LEAST_DRAWS, loo, needs_model
+from infocomp.diagnostics.loo import loo, needs_model
 from infocomp.diagnostics.summary import mean_divergence, summary, unit
 from infocomp.estimators import fitted
 from infocomp.format.read import Fit, is_fit, read_all
 from infocomp.inputs import as_law, resolve
+from infocomp.numerics.pareto import LEAST_DRAWS
 
 RANKINGS = ["objective", "loo", "held_out", "rho_divergence"]
 

@@ -32,8 +32,6 @@ from infocomp.numerics.montecarlo import ess
 
 # An estimator that is scored by refits leaves out single points up to this many, and this many folds beyond.
 SINGLE_POINTS, FOLDS = 50, 10
-# Pareto smoothing needs a tail of five, which is a fifth of the draws.
-LEAST_DRAWS = 25
 # A refit's draws reach a point if its likelihood gives them this effective size, or else this share of their number.
 REACHING, REACHING_SHARE = 100, 0.1
 
@@ -129,8 +127,8 @@ def _score(
         folds = np.array_split(run.rng.permutation(n), n if n <= SINGLE_POINTS else FOLDS)
         return scores, rescore(scores, posterior, folds, run, executor)
     r_eff, weights = _relative_efficiency(fit.draws, fit.size), fit.origin.weights()
-    if fit.size < LEAST_DRAWS:
-        raise ValueError(f"Importance sampling needs at least {LEAST_DRAWS} draws, and the fit has {fit.size}.")
+    if fit.size < pareto.LEAST_DRAWS:
+        raise ValueError(f"Importance sampling needs at least {pareto.LEAST_DRAWS} draws, and the fit has {fit.size}.")
     pointwise = (
         posterior.pointwise_blocks() if posterior and not fit.has_pointwise else [(slice(None), [fit.pointwise()])]
     )

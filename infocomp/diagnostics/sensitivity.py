@@ -20,18 +20,24 @@ from infocomp.format.groups import arviz_tree
 from infocomp.format.read import read
 from infocomp.laws.base import Law
 from infocomp.laws.mixture import Mixture
+from infocomp.numerics import pareto
 from infocomp.numerics.logspace import log
 from infocomp.numerics.montecarlo import mcse
 
 LEAST_DRAWS = 100
 
 
-def _posterior(fit: xr.DataTree, model: Any, data: Any, var_names: Any, what: str) -> tuple[Posterior, list[str]]:
+def _posterior(
+    fit: xr.DataTree, model: Any, data: Any, var_names: Any, what: str, least: int
+) -> tuple[Posterior, list[str]]:
     """With the names of the variables to report."""
     stored = read(fit)
     if stored.alone().estimator == "mdl":
         raise Unsupported(f"{what} is about a posterior, and MDL gives a single member.")
-    return bind(stored, model, data), stored.alone().draws.named(var_names)
+    posterior = bind(stored, model, data)
+    if posterior.size < least:
+        raise ValueError(f"{what} needs a fit with at least {least} draws.")
+    return posterior, stored.alone().draws.named(var_names)
 
 
 def psense(
@@ -62,7 +68,7 @@ def psense(
     """
     from arviz_stats import psense_summary
 
-    posterior, names = _posterior(fit, model, data, var_names, "Sensitivity")
+    posterior, names = _posterior(fit, model, data, var_names, "Sensitivity", pareto.LEAST_DRAWS)
     if posterior.estimator != "gibbs":
         raise Unsupported("Power-scaling reweights a Gibbs posterior, which a variational fit is not.")
     # ArviZ cannot smooth weights whose tail is tied, as it is for a flat prior or a list of members.
@@ -178,9 +184,7 @@ def information_gain(
     pandas.DataFrame
         ``kl`` and ``mcse``, with one row per number as in ``az.summary``.
     """
-    posterior, names = _posterior(fit, model, data, var_names, "Information gain")
-    if posterior.size < LEAST_DRAWS:
-        raise ValueError(f"Information gain needs a fit with at least {LEAST_DRAWS} draws.")
+    posterior, names = _posterior(fit, model, data, var_names, "Information gain", LEAST_DRAWS)
     names = [name for name in names if var_names is not None or name in posterior.names(derived=False)]
     rows = {}
     if listing := posterior.listing:

@@ -9,6 +9,7 @@ from pathlib import Path as FilePath
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from infocomp.checks import Unsupported
@@ -71,6 +72,11 @@ class Fit:
             if not held.equals(labels):
                 if not (held.is_unique and labels.isin(held).all()):
                     raise ValueError(f"The `{name}` group lacks some {dim}s of this fit's posterior. {_THINNING}")
+                if not self._whole and labels.equals(pd.RangeIndex(len(labels))):
+                    raise ValueError(
+                        f"Only the posterior was cut, and its {dim}s count from 0 as if renumbered, so they cannot be "
+                        f"matched with the `{name}` group's. {_THINNING}"
+                    )
                 group = group.isel({dim: held.get_indexer(labels)})
         return group
 

@@ -97,6 +97,11 @@ def _checked_frame(model: Any, frame: Any, scored: bool) -> pd.DataFrame:
             raise ValueError(f"The new rows have no column {name!r}.")
         bad = frame[name].isna() | frame[name].isin([np.inf, -np.inf])
         checks.refuse_missing(bad.to_numpy(), f"The column {name!r} of the new rows")
+        if pd.api.types.is_numeric_dtype(model.data[name]):
+            # Bambi takes neither objects nor pandas' own types of numbers.
+            frame = frame.assign(**{name: np.array(frame[name].tolist())})
+            if not pd.api.types.is_numeric_dtype(frame[name]):
+                raise TypeError(f"The column {name!r} of the new rows must hold numbers, as it does in the model.")
     return frame
 
 

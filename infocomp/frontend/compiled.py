@@ -12,7 +12,7 @@ from infocomp.core.origin import Origin, Settings, other_model
 from infocomp.frontend import identity, new_data
 from infocomp.frontend.build import Build
 from infocomp.frontend.grid import ModelGrid
-from infocomp.frontend.new_rows import refuse_unseen_groups
+from infocomp.frontend.new_groups import refuse_unseen_groups
 from infocomp.frontend.posterior import SampledPosterior
 from infocomp.frontend.problem import SampledProblem
 from infocomp.frontend.source import Source
@@ -70,19 +70,23 @@ class CompiledModel(Model):
         """The structure decides where it can. A model that is written differently must have the same log densities."""
         stored, build = origin.settings, self.build
         if stored.get("variables", build.signature) != build.signature:
+            if not self.is_bambi and (reordered := identity.in_stored_order(build, stored["variables"])):
+                return CompiledModel(reordered, self.potentials).bound(origin)
             raise other_model(f"its variables are {stored['variables']}, the model's {build.signature}.")
         new_rows = build.structure.new_rows(stored)
         # Bambi centres a model on its own rows, so the draws of one mean something else in another.
         if new_rows and self.is_bambi:
             raise other_model("it is built on other rows. Pass the fit's own model, and new rows as data=.")
         if new_rows is None and not identity.on_stored_rows(build, origin).matches(stored):
-            raise other_model("their likelihoods or priors differ.")
+            raise other_model(
+                "their log densities differ. If only the rows do, hold them in pm.Data and give them as data=."
+            )
         if new_rows is not False:
             refuse_unseen_groups(build)
         return self
 
     def recall(self, origin: Origin, data: Any = None) -> Problem:
-        if not self.build.matches(origin.settings):
+        if self.build.structure.new_rows(origin.settings) is not False and not self.build.matches(origin.settings):
             raise other_model("their log densities differ. If you called pm.set_data, restore the data or fit again.")
         return SampledProblem(self, self.build, origin.weights())
 

@@ -1,16 +1,27 @@
 """Compare PyMC models by their log densities, where their structure cannot tell whether they are the same."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor
 from pytensor.graph import graph_replace
 
 from infocomp.core.origin import Origin, other_model
 from infocomp.frontend.build import Build
-from infocomp.frontend.new_data import covariates, holder, with_data
+from infocomp.frontend.new_data import covariates, holder, view_of, with_data
 from infocomp.frontend.terms import value_of
+
+
+def in_stored_order(build: Build, signature: str) -> pm.Model | None:
+    """A view of a model that declares the fit's variables in another order, as `Model.copy()` may."""
+    model, names = build.terms.model, re.findall(r"(?:^|, )(.+?)\[[\d, ]*\]", signature)
+    own = [rv.name for rv in model.free_RVs]
+    if names == own or sorted(names) != sorted(own):
+        return None
+    return view_of(model, free_RVs=[model[name] for name in names])
 
 
 def on_stored_rows(build: Build, origin: Origin) -> Build:
@@ -36,6 +47,9 @@ def same_on_shared_rows(build: Build, other: Build) -> bool:
             *(one.terms.model.rvs_to_values[rv] for rv in one.terms.tempered if rv not in one.terms.model.potentials),
         ]
 
+    names = [{v.name for v in covariates(one, one.terms.tempered) if v.name} for one in (build, other)]
+    if all(names) and names[0] != names[1]:
+        return False
     ours, theirs = build.graph.evaluate(arrays(build)), other.graph.evaluate(arrays(other))
     if [a.shape[1:] for a in ours] != [b.shape[1:] for b in theirs] or len(build.graph.logp) != len(other.graph.logp):
         return False

@@ -13,6 +13,7 @@ from infocomp.checks import Unsupported
 from infocomp.frontend.build import Build
 from infocomp.frontend.families import known_law
 from infocomp.frontend.graph import Slot, joined, random_function, tensor
+from infocomp.frontend.new_data import with_data
 from infocomp.laws.base import Law
 from infocomp.numerics.indices import blocks
 
@@ -149,5 +150,10 @@ def observed_law(build: Build, x: np.ndarray, var_name: str | None, by_row: bool
         shape = tuple(np.where(np.equal(shape, 1), (len(x), *build.labels.observed[rv.name].shape), shape))
         return [np.broadcast_to(value, shape + value.shape[len(shape) :]) for value in values]
 
-    law = known_law(rv, evaluate) or ModelLaw(build, rv, x, by_row)
+    law = known_law(rv, evaluate)
+    if law is None:
+        # pm.set_data may have changed the rows without the response, which only has to have their shape.
+        seen, (shape,) = build.labels.observed[rv.name], build.graph.shapes([rv])
+        whole = build if shape == seen.shape else with_data(build, {rv.name: np.resize(seen, shape)})
+        law = ModelLaw(whole, whole.terms.model[rv.name], x, by_row)
     return law[:, build.rows] if build.rows.stop and len(law.shape) > 1 else law

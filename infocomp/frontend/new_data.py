@@ -1,6 +1,6 @@
 """A copy of a PyMC model on other data. The user's own model is never changed."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,23 @@ def holder(model: pm.Model, name: Any) -> Any:
     return next((v for v in found if isinstance(v, SharedVariable)), None)
 
 
+def is_given(model: pm.Model, variable: Any, names: Container[str]) -> bool:
+    """Whether new data name a variable, or the pm.Data that holds its observed values."""
+    held = holder(model, variable.name)
+    return variable.name in names or (held is not None and held.name in names)
+
+
+def view_of(model: pm.Model, **attributes: Any) -> pm.Model:
+    """A model with the very same variables, and some other attributes."""
+    view = object.__new__(type(model))
+    vars(view).update(vars(model), **attributes)
+    return view
+
+
 def _copied(model: pm.Model, observed: Mapping[str, np.ndarray], sizes: Sizes) -> pm.Model:
     """As `model.copy()`, with the `observed` values held anew and with other `sizes` of some free variables."""
     # PyMC refuses to copy initial values, so they are hidden from it and set again.
-    bare = object.__new__(type(model))
-    vars(bare).update(vars(model), rvs_to_initial_values={})
-    graph = fgraph_from_model(bare)[0]
+    graph = fgraph_from_model(view_of(model, rvs_to_initial_values={}))[0]
     new: dict[Any, Any] = {}
     for node in graph.toposort():
         inputs = [new.get(variable, variable) for variable in node.inputs]
@@ -111,7 +122,9 @@ def by_name(build: Build, data: Any, shared: bool = False) -> dict[Any, Any]:
     model = build.terms.model
     if isinstance(data, Mapping | pd.DataFrame):
         known = {variable.name for variable in [*model.observed_RVs, *model.data_vars]}
-        return {name: data[name] for name in data if name in known or (isinstance(data, Mapping) and not shared)}
+        # A model with a name puts that before the names of its variables.
+        given = {model.name_for(str(name)) if model.name_for(str(name)) in known else name: data[name] for name in data}
+        return {name: given[name] for name in given if name in known or (isinstance(data, Mapping) and not shared)}
     names = [v.name for v in covariates(build, build.terms.tempered) if isinstance(v, SharedVariable)]
     if not names and not shared:
         raise Unsupported("This model holds no covariates in pm.Data, so data= does not apply.")

@@ -18,6 +18,7 @@ from infocomp.frontend.build import Build
 from infocomp.frontend.families import known_law
 from infocomp.frontend.identity import same_on_shared_rows
 from infocomp.frontend.laws import observed_law, observed_variable
+from infocomp.frontend.new_groups import refuse_unseen_groups
 from infocomp.frontend.new_rows import at_rows
 from infocomp.frontend.source import Source
 from infocomp.laws.base import Law
@@ -46,7 +47,7 @@ class SampledPosterior(Posterior[Any, Any]):
         return self.model.build if isinstance(self.source, Binding) else self.problem.build
 
     def names(self, derived: bool = True) -> list[str]:
-        names = list(self.draws) or self.problem.variable_names()
+        names = [name for name in self.draws if name in self.build.variables] or self.problem.variable_names()
         functions = {v.name for v in self.build.terms.model.deterministics} - self.build.source.coefficients
         return [name for name in names if derived or name not in functions]
 
@@ -76,24 +77,27 @@ class SampledPosterior(Posterior[Any, Any]):
         )
         if not same:
             raise other_model("the one in test_data has other variables, or another likelihood or prior.")
+        refuse_unseen_groups(other)
         return other
 
-    def held_out(self, data: Any, shared: bool = False) -> np.ndarray:
-        """`data` is new values for a model without covariates, new pm.Data by name, or a model built on them."""
-        build, x, model = self.build, self.x, self.build.terms.model
+    def test_scores(self, data: Any, shared: bool, log_weights: np.ndarray) -> np.ndarray | None:
+        """Of new pm.Data by name, or of a model built on them, under weighted draws. None for bare values."""
+        build, model = self.build, self.build.terms.model
         if isinstance(data, pm.Model):
-            build = self._test_model(data)
-        elif isinstance(data, Mapping | pd.DataFrame):
+            return _scores(self._test_model(data), self.x, log_weights)
+        if isinstance(data, Mapping | pd.DataFrame):
             given = new_data.by_name(build, data, shared)
             for rv in model.observed_RVs:
-                if not {rv.name, getattr(new_data.holder(model, rv.name), "name", None)} & given.keys():
+                if not new_data.is_given(model, rv, given):
                     raise ValueError(f"The new data hold no values of the observed variable {rv.name!r}.")
-            build, x = at_rows(build, x, given, build.terms.tempered, np.random.default_rng(0))
-        elif self.predictive().shape:
+            return _scores(*at_rows(build, self.x, given, build.terms.tempered, np.random.default_rng(0)), log_weights)
+        if self.predictive().shape:
             raise ValueError("This model has covariates, so test_data must map the names of its pm.Data to new values.")
-        else:
-            return super().held_out(data)
-        return reduce(np.logaddexp, (logsumexp(part, axis=0) for part in _in_parts(build, x))) - np.log(len(x))
+        return None
+
+    def held_out(self, data: Any, shared: bool = False) -> np.ndarray:
+        scores = self.test_scores(data, shared, np.full(len(self.x), -np.log(len(self.x))))
+        return super().held_out(data) if scores is None else scores
 
     def pointwise(self, rows: Any = slice(None)) -> np.ndarray:
         return self.problem.build.target.pointwise(self.x, rows)
@@ -135,3 +139,9 @@ class SampledPosterior(Posterior[Any, Any]):
 def _in_parts(build: Build, x: np.ndarray) -> Iterator[np.ndarray]:
     """The compiled function gives every row at once, so it is the draws that are cut."""
     return (build.target.pointwise(x[draws]) for draws in blocks(len(x), build.graph.n, BLOCK))
+
+
+def _scores(build: Build, x: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
+    """The log density of each of the model's rows, under the mixture of weighted draws."""
+    parts = zip(blocks(len(x), build.graph.n, BLOCK), _in_parts(build, x), strict=True)
+    return reduce(np.logaddexp, (logsumexp(part + log_weights[draws, None], axis=0) for draws, part in parts))

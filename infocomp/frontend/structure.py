@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -25,13 +26,26 @@ from infocomp.frontend.terms import OWN_MODULES, value_of
 from infocomp.numerics.fingerprint import checksum
 
 # These change only a type or a shape, or check a value, and so come and go with the shape and dtype of the data.
-PLUMBING = (DimShuffle, SpecifyShape, ViewOp, Alloc, CheckAndRaise, scalar.Cast)
+PLUMBING = (SpecifyShape, ViewOp, Alloc, CheckAndRaise)
 # The word for an operation whose name does not say what it computes.
 BLACK_BOX = "?"
 
 
-def _bare(variable: Any) -> Any:
-    while variable.owner and isinstance(getattr(variable.owner.op, "scalar_op", variable.owner.op), PLUMBING):
+def _is_plumbing(variable: Any) -> bool:
+    op, source = variable.owner.op, variable.owner.inputs[:1]
+    if isinstance(op, DimShuffle):
+        # New leading axes only broadcast. A transpose, or a new axis further in, pairs other entries.
+        kept = list(dropwhile(lambda axis: axis == "x", op.new_order))
+        return "x" not in kept and kept == sorted(kept)
+    if isinstance(getattr(op, "scalar_op", None), scalar.Cast):
+        rounds = source[0].dtype.startswith("float") and not variable.dtype.startswith("float")
+        return not rounds or bare(source[0]).owner is None
+    return isinstance(op, PLUMBING)
+
+
+def bare(variable: Any) -> Any:
+    """What a variable is, apart from its type and broadcasting."""
+    while variable.owner and _is_plumbing(variable):
         variable = variable.owner.inputs[0]
     return variable
 
@@ -43,6 +57,14 @@ def _numbers(variable: Any) -> np.ndarray:
 
 def _is_uniform(values: np.ndarray) -> bool:
     return bool(values.size and (values == values.flat[0]).all())
+
+
+def _checksum(values: np.ndarray) -> int:
+    """Of an array as it broadcasts."""
+    if _is_uniform(values):
+        return checksum(values.ravel()[:1]) % 2**63
+    shape = np.array(list(dropwhile(lambda length: length == 1, values.shape)))
+    return (checksum(values) + checksum(shape, values.size)) % 2**63
 
 
 def _follows_rows(leaf: Any, lengths: set[int]) -> bool:
@@ -78,7 +100,7 @@ def _spelled(root: Any, named: set[Any], seen: dict[Any, int]) -> Iterator[Any]:
     """A graph in prefix order: a word for each operation, repeat or `named` variable, and each leaf of data itself."""
     waiting = [root]
     while waiting:
-        variable = _bare(waiting.pop())
+        variable = bare(waiting.pop())
         op = getattr(variable.owner, "op", None)
         if variable in seen:
             yield str(seen[variable])
@@ -105,6 +127,8 @@ class Structure:
     # Which of the leaves have an entry for each row, or are the number of rows. These may change.
     by_row: np.ndarray
     checksums: np.ndarray
+    # Of the leaves that are pm.Data, and no responses; empty for the others.
+    names: list[str]
     rows: int
 
     @classmethod
@@ -123,12 +147,13 @@ class Structure:
         lengths = {shape[0] for shape in [*(slot.shape for slot in graph.points), *graph.shapes(observed)] if shape}
         responses, likelihood = set(ancestors(observed)), set(ancestors(tempered, blockers=model.free_RVs))
         by_row = [v in responses or (v in likelihood and _follows_rows(v, lengths)) for v in leaves]
-        sums = [checksum(x.ravel()[:1] if _is_uniform(x) else x) % 2**63 for x in map(_numbers, leaves)]
+        sums = np.array([_checksum(_numbers(leaf)) for leaf in leaves], dtype=np.int64)
+        names = [str(v.name) if isinstance(v, SharedVariable) and v.name and v not in responses else "" for v in leaves]
         operations = "" if BLACK_BOX in words else f"{zlib.crc32(repr(words).encode()):08x}"
-        return cls(operations, leaves, np.array(by_row), np.array(sums, dtype=np.int64), max(lengths, default=1))
+        return cls(operations, leaves, np.array(by_row), sums, names, max(lengths, default=1))
 
     def settings(self) -> Settings:
-        return {"operations": self.operations, "by_row": self.by_row, "checksums": self.checksums, "rows": self.rows}
+        return {name: getattr(self, name) for name in ("operations", "by_row", "checksums", "names", "rows")}
 
     def new_rows(self, stored: Settings) -> bool | None:
         """Whether this is the stored structure on other rows; None if it is written differently, or cannot be read.
@@ -142,6 +167,12 @@ class Structure:
         if self.rows == stored["rows"] > 1:
             # A single number that changes while the number of rows does not was only equal to it by chance.
             free &= [_numbers(leaf).size > 1 for leaf in self.leaves]
+        for i in np.flatnonzero(changed):
+            if self.names[i] and stored["names"][i] not in ("", self.names[i]):
+                raise other_model(
+                    f"it has the pm.Data {self.names[i]!r} in place of {stored['names'][i]!r}. "
+                    "New rows of a covariate must keep its name."
+                )
         for i in np.flatnonzero(changed & ~free):
             if isinstance(leaf := self.leaves[i], SharedVariable):
                 raise other_model(

@@ -18,6 +18,8 @@ from infocomp.numerics.threads import threaded
 _LEAST_TAIL = 5
 # Above these values of Pareto k, a mean cannot be estimated in practice, and does not exist.
 HEAVY_TAIL, NO_MEAN = 0.7, 1.0
+# Smoothing needs a tail of five, which is a fifth of the draws.
+LEAST_DRAWS = 25
 
 
 def tail_length(draws: int, r_eff: float = 1.0) -> int:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import infocomp as ic
-from tests.truth import MEMBERS, PRIOR, Q
+from tests.truth import MEMBERS, PRIOR, QUIET, Q, Regression
 
 pytestmark = pytest.mark.filterwarnings("ignore::infocomp.SelectionWarning")
 N = 9
@@ -91,3 +91,18 @@ def test_the_held_out_divergence_reads_symbols_and_not_their_codes(symbols):
     union = ic.Union({"a": coarse, "b": ic.Simplex(symbols[::-1], m=3)})
     found = ic.held_out_divergence(ic.gibbs(union, x), union, test)
     assert abs(found["estimate"] - truth) < 4 * found["se"] < 0.15
+
+
+def test_a_path_of_a_sampled_member_and_an_exact_one():
+    truth, lams = Regression.simulated(20, 1), [1, 2]
+    union = ic.Union({"sampled": truth.model(), "exact": truth.exact_class()})
+    found = ic.path(union, truth.y, lam=lams, sampler="nuts", **QUIET)["complexity"]
+    errors = found["log_z"].values - [truth.complexity(lam)["log_z"] for lam in lams]
+    assert (abs(errors) < 4 * found["log_z_mcse"].values).all()
+    assert found["log_z_mcse"].max() < 0.05
+
+
+def test_a_density_is_refitted_beside_another_class():
+    x, normal = np.random.default_rng(0).normal(size=12), stats.norm(0, 1)
+    union = ic.Union({"bins": ic.Histograms(location=50, scale=1), "normal": ic.Candidates([normal])})
+    assert ic.loo(ic.mdl(union, x), progressbar=False).elpd == pytest.approx(normal.logpdf(x).sum())

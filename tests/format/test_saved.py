@@ -33,6 +33,8 @@ def test_a_saved_fit_gives_the_numbers_of_its_release(file):
         ("union", lambda: ic.Union({"list": ic.Candidates(MEMBERS, PRIOR), "any": ic.Simplex(3, m=4)})),
         ("regression", lambda: ic.LinearRegression(DESIGN, nested=True)),
         ("tree", lambda: ic.ContextTrees(2, stop=0.9)),
+        ("histogram", lambda: ic.Histograms(concentration=30.0)),
+        ("density", lambda: ic.PiecewisePolynomials(1)),
     ],
 )
 def test_a_fit_of_version_1_refuses_another_model(name, other):

@@ -76,10 +76,22 @@ def test_what_cannot_be_matched_names_the_cause(model):
         ic.loo(az.thin(fit, factor=2))
     short = fit.copy()
     short["pointwise"] = fit["pointwise"].to_dataset().isel(draw=slice(500))
+    renumbered = fit.copy()
+    renumbered["posterior"] = fit["posterior"].to_dataset().isel(draw=slice(500, None)).assign_coords(draw=range(500))
     for bad, cause in (
+        (renumbered, "as if renumbered"),
         (short, "`pointwise` group lacks some draws"),
         (fit.isel(y_dim_0=slice(9)), "lost some observations"),
         (fit.isel(draw=slice(0)), "no draws left"),
     ):
         with pytest.raises(ValueError, match=cause):
             ic.loo(bad)
+    with pytest.raises(ValueError, match="at least 25 draws"):
+        ic.psense(fit.isel(draw=[0]), model)
+
+
+def test_a_variable_that_the_user_added_has_no_prior(model):
+    fit = ic.gibbs(model, **QUIET)
+    more = fit.copy()
+    more["posterior"] = fit["posterior"].to_dataset().assign(sd=lambda draws: draws["variance"] ** 0.5)
+    pd.testing.assert_frame_equal(ic.information_gain(more, model), ic.information_gain(fit, model))

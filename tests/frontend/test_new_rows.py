@@ -95,20 +95,107 @@ def test_numbers_that_may_be_labels_or_indices_are_refused():
                 ic.predictive(fit, data={"g": rows})
 
 
-def test_groups_that_depend_on_each_other_take_no_new_ones():
-    with pm.Model():
-        pm.Normal("y", pm.ZeroSumNormal("effect", 2, shape=4)[pm.Data("g", GROUP)], observed=Y)
+def test_labels_belong_to_the_axis_that_they_index():
+    coords, other = {"g": list("abcd"), "h": list("dcba")}, np.arange(40) % 4
+    with pm.Model(coords=coords):
+        effect = pm.Normal("effect", 0, 3, dims=("g", "h"))
+        pm.Normal("y", effect[pm.Data("i", GROUP), pm.Data("j", other)], observed=Y + 3 * other)
         fit = ic.gibbs(**QUIET)
-        with pytest.raises(ic.Unsupported, match="not independent"):
+        expected = stats.norm(fit["posterior"]["effect"].sel(g="b", h="a")).cdf(9).mean()
+        assert ic.predictive(fit, data={"i": ["b"], "j": ["a"]}).cdf(9) == pytest.approx(expected)
+    with pm.Model(coords=coords):
+        pm.Normal("y", pm.Normal("effect", 0, 3, dims="g")[pm.Data("i", GROUP + 1) - 1], observed=Y)
+        with pytest.raises(ValueError, match="labels cannot be matched"):
+            ic.predictive(ic.gibbs(**QUIET), data={"i": ["b"]})
+
+
+def penalised():
+    effect = pm.Normal("effect", 0, 10, shape=4)
+    pm.Potential("penalty", -(effect**2).sum())
+    return effect
+
+
+@pytest.mark.filterwarnings("ignore::infocomp.ReliabilityWarning")
+@pytest.mark.parametrize(
+    ("effect", "cause"),
+    [
+        (lambda: pm.ZeroSumNormal("effect", 2, shape=4), "not independent"),
+        (lambda: (z := pm.Normal("z", shape=4)) - z.mean(), "other rows or groups"),
+        (lambda: pm.Flat("effect", shape=4), "no prior to draw"),
+        (penalised, "no prior to draw"),
+    ],
+)
+def test_groups_without_a_prior_of_their_own_take_no_new_ones(effect, cause):
+    with pm.Model() as model:
+        pm.Normal("y", effect()[pm.Data("g", GROUP)], observed=Y)
+        fit = ic.gibbs(potentials={p.name: "prior" for p in model.potentials}, **QUIET)
+        assert ic.predictive(fit, data={"g": [3]}).cdf(1) == pytest.approx(ic.predictive(fit).cdf(1)[-1])
+        with pytest.raises(ic.Unsupported, match=cause):
             ic.predictive(fit, data={"g": [4]})
+
+
+@pytest.mark.parametrize("index", [[0, 1, 4, 2], [0, 9, 1, 2], [1, -5, 0, 2]])
+def test_a_test_model_cannot_hold_unseen_groups(index):
+    def model(index, y):
+        with pm.Model() as built:
+            pm.Normal("y", pm.Normal("effect", 0, 3, shape=4)[np.array(index)], observed=y)
+        return built
+
+    fit = ic.gibbs(model(GROUP, Y), **QUIET)
+    with pytest.raises(ValueError, match="has not seen"):
+        ic.compare({"a": fit}, models=model(GROUP, Y), test_data=model(index, np.zeros(4)))
+
+
+@pytest.mark.parametrize("statistic", [lambda x: x - x.mean(), lambda x: x / x.std(), lambda x: x / x.sum()])
+def test_rows_that_depend_on_each_other_take_no_new_ones(statistic):
+    with pm.Model():
+        pm.Normal("y", pm.Normal("b") * statistic(pm.Data("x", X)), 2, observed=Y)
+        with pytest.raises(ic.Unsupported, match="other rows"):
+            ic.predictive(ic.gibbs(**QUIET), data=X[:3])
+
+
+def test_several_observed_variables_in_a_model_with_a_name():
+    with pm.Model(name="trial"):
+        b, x = pm.Normal("b"), pm.Data("x", X)
+        mediator = pm.Normal("m", b * x, observed=2 * X)
+        pm.Normal("other", b * x + pm.Data("w", GROUP * 1.0), observed=Y)
+        pm.Normal("y", pm.Normal("c") * mediator, 2, observed=Y)
+        fit = ic.gibbs(**QUIET)
+        (c,) = draws(fit, "trial::c")
+        law = ic.predictive(fit, data={"x": [1.0, 1], "m": [0.0, 3]}, var_name="trial::y")
+        np.testing.assert_allclose(law.cdf(1), stats.norm(c * [0, 3], 2).cdf(1).mean(axis=0))
+        with pytest.raises(ValueError, match="observed variable 'trial::m'"):
+            ic.predictive(fit, data={"x": [1.0, 1]}, var_name="trial::y")
+
+
+@pytest.mark.filterwarnings("ignore:Data in y contains missing")
+@pytest.mark.parametrize("rows", [3, 40])
+def test_an_imputed_response_is_named(rows):
+    with pm.Model():
+        pm.Normal("y", pm.Normal("b") * pm.Data("x", X), 2, observed=np.r_[np.nan, Y[1:]])
+        with pytest.raises(ic.Unsupported, match="imputes"):
+            ic.predictive(ic.gibbs(**QUIET), data={"x": X[:rows]})
+
+
+def test_a_net_over_a_regression_scores_new_rows():
+    grid = np.linspace(-2, 2, 9)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b") * pm.Data("x", X), 3, observed=Y)
+    fit = ic.gibbs(net := ic.Net(model, b=grid), random_seed=0)
+    expected = np.log(fit["weights"]["weight"].values @ stats.norm(np.outer(grid, [1, -2]), 3).pdf([0, 1])).sum()
+    table = ic.compare({"a": fit}, models=net, test_data={"x": [1.0, -2], "y": [0.0, 1]})
+    assert table["score"].item() == pytest.approx(expected)
 
 
 def test_a_likelihood_that_scipy_lacks():
     with pm.Model():
-        pm.ZeroInflatedPoisson("y", 0.8, pm.math.exp(pm.Normal("b") * pm.Data("x", X)), observed=FRAME["count"])
+        x = pm.Data("x", X)
+        pm.ZeroInflatedPoisson("y", 0.8, pm.math.exp(pm.Normal("b") * x), observed=FRAME["count"], shape=x.shape)
         fit = ic.gibbs(**QUIET)
         law = ic.predictive(fit, data=[0.5, -1, 2])
         assert ic.predictive(fit, data=[2, 2]).rvs(3).shape == (3, 2)
+        pm.set_data({"x": [0.5, -1, 2]})
+        np.testing.assert_allclose(ic.predictive(fit).pmf(0), law.pmf(0))
     (b,) = draws(fit, "b")
     np.testing.assert_allclose(law.pmf(0), 0.2 + 0.8 * np.exp(-np.exp(b * [0.5, -1, 2])).mean(axis=0))
 
@@ -129,6 +216,10 @@ def test_old_and_new_groups_of_a_bambi_model():
     assert np.var(joint[:, 1] - joint[:, 3]) == pytest.approx(2 * np.mean(sigma**2 + tau**2), rel=0.2)
     score = ic.compare({"a": fit}, models=model, test_data=rows.assign(y=1.0))["score"].item()
     assert score == pytest.approx(law.logpdf(1.0).sum())
+    for held in (rows.convert_dtypes(), rows.astype(object), rows.astype({"g": "category"})):
+        np.testing.assert_allclose(ic.predictive(fit, model, data=held).cdf(1), law.cdf(1))
+    with pytest.raises(TypeError, match="'x' of the new rows must hold numbers"):
+        ic.predictive(fit, model, data=rows.astype(str))
     with pytest.raises(ValueError, match="not of this model"):
         ic.predictive(fit, bmb.Model("y ~ x + (x | g)", FRAME.assign(x=X + 1)))
 

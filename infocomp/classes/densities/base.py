@@ -15,6 +15,7 @@ from infocomp.core.model import Posterior
 from infocomp.core.origin import Data
 from infocomp.laws.base import Law
 from infocomp.laws.boxes import LINEAR, Coordinate
+from infocomp.numerics.fingerprint import weights_fingerprint
 
 # The most that Laplace's method has been found to err on one piece, in nats.
 LAPLACE_ERROR = 0.15
@@ -115,7 +116,8 @@ class LineProblem(ExactProblem):
     def weighted(self, weights: np.ndarray) -> Self:
         """On the same grid, so that the prior stays as it is."""
         grid = replace(self.grid, data=replace(self.grid.data, weights=weights[np.argsort(self.responses)]))
-        return replace(self, weights=weights, grid=grid)
+        record = replace(self.record, weights_fingerprint=weights_fingerprint(weights))
+        return replace(self, weights=weights, record=record, grid=grid)
 
     @property
     def responses(self) -> np.ndarray:
