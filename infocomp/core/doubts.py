@@ -18,6 +18,8 @@ class Kind(Enum):
     RUNAWAY = auto()
     HEAVY_TAIL = auto()
     MISSED_MODE = auto()
+    UNSETTLED_SEARCH = auto()
+    OVERFLOW = auto()
     POOR_OVERLAP = auto()
     ESTIMATES_DISAGREE = auto()
     NO_EVIDENCE = auto()

@@ -4,7 +4,7 @@ The proposal is fitted to one half of the draws and used with the other, both wa
 scored by a proposal that has seen it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from infocomp.numerics.gaussian import Gaussian, GaussianMixture
+from infocomp.numerics.gaussian import Density, Gaussian
 from infocomp.numerics.montecarlo import ess
 from infocomp.numerics.pareto import tail_shape
 from infocomp.numerics.warps import Funnel, Marginal
@@ -74,7 +74,7 @@ def solve(at_target: np.ndarray, at_proposal: np.ndarray, chains: int, proposal_
 class Proposal:
     """A Gaussian, or a mixture of them, behind a chain of warps."""
 
-    base: Gaussian | GaussianMixture
+    base: Density
     warps: tuple[Marginal | Funnel, ...] = ()
 
     def _forward(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -171,7 +171,7 @@ def bridge_sampling(
     chains: int,
     log_density: LogDensity,
     rng: np.random.Generator,
-    mixtures: list[GaussianMixture] | None = None,
+    mixtures: Sequence[Density] | None = None,
 ) -> Bridge:
     """Estimate ln ∫ exp(log_density) from its draws. `mixtures` are proposals already fitted to each half."""
     parts = halves(len(x), chains)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from scipy.cluster.vq import vq
@@ -11,6 +12,14 @@ from scipy.special import log_softmax
 from infocomp.numerics.logspace import choose, logsumexp
 
 type ValueAndGradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class Density(Protocol):
+    """What can serve as a proposal."""
+
+    def log_density(self, x: np.ndarray, /) -> np.ndarray: ...
+
+    def sample(self, size: int, rng: np.random.Generator) -> np.ndarray: ...
 
 
 def matrix_power(matrix: np.ndarray, power: float) -> np.ndarray:
@@ -74,12 +83,16 @@ class Gaussian:
         """The x that z gives."""
         return self.mean + (z @ self.root.T if self.root.ndim == 2 else z * self.root)
 
+    def whiten_gradient(self, gradient: np.ndarray) -> np.ndarray:
+        """A gradient along x, as one along z."""
+        return gradient @ self.root if self.root.ndim == 2 else gradient * self.root
+
     def whitened(self, function: ValueAndGradient) -> ValueAndGradient:
         """A function of x with its gradient, as one of z."""
 
         def of_z(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             value, gradient = function(self.colour(z))
-            return value, gradient @ self.root if self.root.ndim == 2 else gradient * self.root
+            return value, self.whiten_gradient(gradient)
 
         return of_z
 
@@ -155,12 +168,10 @@ class GaussianMixture:
     def _joint(self, x: np.ndarray) -> np.ndarray:
         return np.array([part.log_density(x) for part in self.parts]) + self.log_weights[:, None]
 
-    def joined(self, others: list[Gaussian], share: float) -> "GaussianMixture":
-        """Give `share` of the weight to more parts."""
-        if not others:
-            return self
-        extra = np.full(len(others), np.log(share / len(others)))
-        return GaussianMixture((*self.parts, *others), np.r_[self.log_weights + np.log1p(-share), extra])
+    def joined(self, other: "GaussianMixture", share: float) -> "GaussianMixture":
+        """Give `share` of the weight to another mixture."""
+        log_weights = np.r_[self.log_weights + np.log1p(-share), other.log_weights + np.log(share)]
+        return GaussianMixture((*self.parts, *other.parts), log_weights)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """The log density of each row."""
@@ -170,6 +181,6 @@ class GaussianMixture:
         """Independent draws."""
         labels = choose(self.log_weights, size, rng)
         x = np.empty((size, len(self.parts[0].mean)))
-        for k, part in enumerate(self.parts):
-            x[labels == k] = part.sample(int((labels == k).sum()), rng)
+        for k, count in zip(*np.unique(labels, return_counts=True), strict=True):
+            x[labels == k] = self.parts[k].sample(count, rng)
         return x

@@ -1,10 +1,13 @@
 """Climb a log density from many starting points at once, and measure its curvature at the top."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from infocomp.numerics.gaussian import Gaussian, ValueAndGradient
+
+# A peak's width starts this small, grows by at most this factor a step, and is given up after this many steps.
+FIRST_WIDTH, MAX_GROWTH, PEAK_STEPS = 1e-3, 30, 10
+# It has settled once a step moves the centre by less than this many widths, and ln of the curvature by this.
+SETTLED = 0.7
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -12,16 +15,11 @@ def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def climb(
-    function: ValueAndGradient,
-    x: np.ndarray,
-    iterations: int,
-    tolerance: float,
-    done: Callable[[np.ndarray], np.ndarray] | None = None,
+    function: ValueAndGradient, x: np.ndarray, iterations: int, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """L-BFGS on every row of `x` in lockstep, so that one batched call of `function` serves all of them.
 
-    A row stops once its next step promises less than `tolerance`, or `done` says so. Returns the points and
-    their values.
+    A row stops once its next step promises less than `tolerance`. Returns the points and their values.
     """
     x = x.copy()
     value, gradient = function(x)
@@ -60,8 +58,7 @@ def climb(
             x[rows] = x[rows] + step[better]
             value[rows] = new_value[better]
             gradient[rows] = new_gradient[better]
-            going = (promise > tolerance) | (timid & (promise > 0))
-            live = live[going if done is None else going & ~done(x[live])]
+            live = live[(promise > tolerance) | (timid & (promise > 0))]
     return x, value
 
 
@@ -80,3 +77,38 @@ def laplace(function: ValueAndGradient, x: np.ndarray, scale: np.ndarray) -> Gau
         return None
     values, vectors = np.linalg.eigh(matrix)
     return Gaussian(x, scale[:, None] * vectors / np.sqrt(values)) if values[0] > 0 else None
+
+
+def fit_peaks(function: ValueAndGradient, x: np.ndarray, k: int) -> list[Gaussian | None]:
+    """A Gaussian in the first k columns at each row of `x`; None where the density has no peak.
+
+    The curvature is taken between points one standard deviation either side, and is refined until the two fit each
+    other. So a cusp has a width too, and a spike is not confused with the hill that it stands on.
+    """
+    x, found = x.copy(), np.zeros(len(x), dtype=bool)
+    roots, live = np.tile(FIRST_WIDTH * np.eye(k), (len(x), 1, 1)), np.arange(len(x))
+    value = function(x)[0]
+    for _ in range(PEAK_STEPS):
+        if not live.size or not k:
+            break
+        around = np.tile(x[live, None], (1, 2 * k, 1))
+        around[..., :k] += np.concatenate([roots[live], -roots[live]], axis=2).swapaxes(1, 2)
+        slopes = function(around.reshape(-1, x.shape[1]))[1][:, :k].reshape(-1, 2 * k, k) @ roots[live]
+        finite = np.isfinite(slopes**2).all(axis=(1, 2))
+        live, ahead, behind = live[finite], slopes[finite, :k], slopes[finite, k:]
+        if not live.size:
+            break
+        bend = (behind - ahead) / 2
+        values, vectors = np.linalg.eigh((bend + bend.swapaxes(1, 2)) / 2)
+        stretch = vectors / np.sqrt(np.abs(values).clip(MAX_GROWTH**-2))[:, None] @ vectors.swapaxes(1, 2)
+        pull = np.einsum("mij,mjj->mi", stretch, (ahead + behind) / 2)
+        roots[live], length = roots[live] @ stretch, np.linalg.norm(pull, axis=1)
+        moved = x[live]
+        moved[:, :k] += np.einsum("mij,mj->mi", roots[live], pull)
+        there = function(moved)[0]
+        # The centre of a skewed peak lies a little below its top.
+        better = there > value[live] - np.minimum(length**2, k)
+        x[live[better]], value[live[better]] = moved[better], there[better]
+        found[live] = (np.abs(np.log(values.clip(1e-300))).max(axis=1) < SETTLED) & (length < SETTLED)
+        live = live[~found[live]]
+    return [Gaussian(row[:k], root) if ok or not k else None for row, root, ok in zip(x, roots, found, strict=True)]

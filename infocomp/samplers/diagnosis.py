@@ -1,11 +1,13 @@
 """Estimate ln Z from a sample, and find what speaks against it and against the draws."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from infocomp.core.doubts import Doubt, Kind
 from infocomp.core.run import Run
-from infocomp.numerics.bridge import Bridge, bridge_sampling
-from infocomp.numerics.gaussian import GaussianMixture
+from infocomp.numerics.bridge import Bridge, Proposal, bridge_sampling
+from infocomp.numerics.gaussian import Density
 from infocomp.numerics.montecarlo import LEAST_DRAWS, ess, rhat
 from infocomp.numerics.pareto import HEAVY_TAIL
 from infocomp.samplers.target import Points, Sample
@@ -62,12 +64,15 @@ def bridge_doubts(bridge: Bridge) -> list[Doubt]:
 
 
 def bridge(
-    sample: Sample, points: Points, chains: int, rng: np.random.Generator, mixtures: list[GaussianMixture] | None = None
+    sample: Sample, points: Points, chains: int, rng: np.random.Generator, mixtures: Sequence[Density] | None = None
 ) -> Bridge:
     """Bridge sampling from some of a sample's points."""
-    target, beta, evaluate = sample.target, sample.beta, sample.target.over_free(points.x[0])
-    x, score = points.x[:, target.free], target.free_score(points, beta)
-    return bridge_sampling(x, points.value(beta), score, chains, lambda x: evaluate(x).value(beta), rng, mixtures)
+    target, beta, evaluate = sample.target, sample.beta, sample.target.over_moving(points.x[0])
+    x, value, score = points.x[:, target.moving], points.value(beta), target.free_score(points, beta)
+    if mixtures and target.discrete.size:
+        with np.errstate(all="ignore"):
+            return Proposal(mixtures[0]).bridge(x, value, chains, lambda x: evaluate(x).value(beta), rng)
+    return bridge_sampling(x, value, score, chains, lambda x: evaluate(x).value(beta), rng, mixtures)
 
 
 def assess(sample: Sample, run: Run, thin: int = 1) -> Sample:

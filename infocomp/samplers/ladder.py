@@ -12,7 +12,7 @@ from infocomp.core.run import Run
 from infocomp.numerics.bridge import Bridge, solve
 from infocomp.numerics.montecarlo import ess, spread
 from infocomp.numerics.multistate import Ladder
-from infocomp.samplers import modes, nuts, routes, smc
+from infocomp.samplers import nuts, routes, smc
 from infocomp.samplers.diagnosis import chain_doubts
 from infocomp.samplers.estimates import control_of, evidence
 from infocomp.samplers.target import Prior, Sample, Target
@@ -74,19 +74,21 @@ def _by_chains(target: Target, prior: Prior, top: float, bottom: float, run: Run
                     following, stride = _next_rung(sample, beta, quiet, stride)
                 if following.doubts or _between(sample, following).overlap > LEAST_OVERLAP:
                     break
-            if not following.doubts and rung % SEARCH_EVERY == 0:
-                modes.search(following, prior, SEARCH_CLIMBS)
+            if rung % SEARCH_EVERY == 0:
+                routes.searched(following, prior, run, False, SEARCH_CLIMBS)
             bar.update(np.log(sample.beta / beta))
             yield (sample := following)
 
 
-def _by_annealing(target: Target, prior: Prior, top: float, bottom: float, run: Run) -> Iterator[Sample]:
-    """From the prior upwards, keeping every second stage of one SMC run."""
+def _by_annealing(
+    target: Target, prior: Prior, top: float, bottom: float, run: Run, known: np.ndarray | None
+) -> Iterator[Sample]:
+    """From the prior upwards, keeping every second stage of one SMC run. The chains saw mass at `known`."""
     draws = prior.draw(smc.population_size(run), run.rng)
     inside = (p for p in smc.anneal(target, draws, [bottom, top], run, prior.log_mass[0]) if p.beta >= bottom)
     for stage, population in enumerate(inside):
         if stage % 2 == 0 or population.beta == top:
-            yield routes.finished(population, prior)
+            yield routes.finished(population, prior, known)
 
 
 def _cross_check(samples: list[Sample]) -> None:
@@ -113,20 +115,21 @@ def sample_rungs(target: Target, prior: Prior, top: float, bottom: float, run: R
                 if sample.doubts and anneal:
                     break
         if anneal and (not by_chains or by_chains[-1].doubts):
-            for sample in _by_annealing(target, prior, top, bottom, run):
+            known = routes.seen_by(by_chains[0]) if by_chains else None
+            for sample in _by_annealing(target, prior, top, bottom, run, known):
                 annealed.append(sample)
                 _cross_check(annealed)
     samples = sorted(annealed or by_chains, key=lambda sample: -sample.beta)
     if not samples:
         raise KeyboardInterrupt
     log_z, errors = np.array([evidence(sample, prior, run) for sample in samples]).T
-    known = bool(np.isfinite(log_z).all())
-    if not known:
+    normalised = bool(np.isfinite(log_z).all())
+    if not normalised:
         # Pooling needs only the differences of ln Z, which exist under an improper prior too.
         links = [_between(a, b) for a, b in pairwise(samples)]
         log_z = -np.cumsum([0, *(link.log_z for link in links)])
         errors = np.array([0, *(link.mcse for link in links)])
     beta, log_lik = np.array([s.beta for s in samples]), np.array([s.points.log_lik for s in samples])
     ladder = Ladder(beta, log_z, errors, log_lik, np.array([control_of(s) for s in samples]), samples[0].chains)
-    rungs = Rungs(ladder, [(*prior.doubts, *sample.doubts) for sample in samples], known, samples[0].method)
+    rungs = Rungs(ladder, [(*prior.doubts, *sample.doubts) for sample in samples], normalised, samples[0].method)
     return rungs, np.concatenate([sample.target.centred(sample.points) for sample in samples])

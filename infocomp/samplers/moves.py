@@ -6,8 +6,8 @@ Random numbers are drawn before the threads start, so results do not depend on t
 import numba
 import numpy as np
 
-from infocomp.numerics.gaussian import GaussianMixture, matrix_power
-from infocomp.samplers.native import call, in_parallel
+from infocomp.numerics.gaussian import Density, matrix_power
+from infocomp.samplers.native import call
 from infocomp.samplers.target import Points, Target
 
 # The metric is fitted to this many points. It is dense up to this dimension, given this many points for each.
@@ -132,7 +132,7 @@ def hamiltonian(
     def work(rows: slice) -> None:
         _hamiltonian(*fixed, points.x[rows], points.head[rows], momenta[rows], settings[rows], accepted[rows])
 
-    in_parallel(work, n, steps * target.native.cost)
+    target.native.in_parallel(work, n, steps)
     return float(accepted.mean())
 
 
@@ -150,14 +150,13 @@ def discrete(target: Target, points: Points, beta: float, rng: np.random.Generat
     def work(rows: slice) -> None:
         _one_by_one(*fixed, points.x[rows], points.head[rows], proposals[rows], thresholds[rows])
 
-    in_parallel(work, len(points), target.discrete.size * target.native.cost)
+    target.native.in_parallel(work, len(points), target.discrete.size)
 
 
-def independent(
-    target: Target, points: Points, beta: float, proposal: GaussianMixture, rng: np.random.Generator
-) -> None:
+def independent(target: Target, points: Points, beta: float, proposal: Density, rng: np.random.Generator) -> None:
     """Propose a fresh point for each one. This is what carries points between modes."""
-    trial = target.over_free(points.x[0])(proposal.sample(len(points), rng))
-    new, old = (p.value(beta) - proposal.log_density(p.x[:, target.free]) for p in (trial, points))
-    accepted = (new - old > -rng.exponential(size=len(points))) & trial.usable(beta)
+    trial = target.over_moving(points.x[0])(proposal.sample(len(points), rng))
+    with np.errstate(invalid="ignore"):
+        new, old = (p.value(beta) - proposal.log_density(p.x[:, target.moving]) for p in (trial, points))
+        accepted = (new - old > -rng.exponential(size=len(points))) & trial.usable(beta)
     points.x[accepted], points.head[accepted] = trial.x[accepted], trial.head[accepted]

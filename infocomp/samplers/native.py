@@ -4,6 +4,8 @@ Every such function has the signature (x, w) → (vector, vector). So the loops 
 own for a new model.
 """
 
+import copy
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +16,7 @@ from numba.extending import intrinsic
 
 from infocomp import checks
 from infocomp.numerics.indices import blocks
-from infocomp.numerics.threads import threaded
+from infocomp.numerics.threads import cores, limited, threaded
 
 _ARGUMENTS = (types.float64[::1], types.float64[::1])
 _RESULT = types.UniTuple(types.float64[:], 2)
@@ -22,6 +24,12 @@ _RESULT = types.UniTuple(types.float64[:], 2)
 TASK_SIZE = 300_000
 # What a call costs besides its outputs, in operations.
 CALL_COST = 30
+# How many failed calls are looked into.
+FAILURES = 64
+# Python code need not be safe in threads, and one operation may serve several functions.
+_python_lock = threading.RLock()
+
+type Failure = tuple[np.ndarray, BaseException]
 
 
 @intrinsic
@@ -44,11 +52,6 @@ def _rows(address: int, x: np.ndarray, w: np.ndarray, which: int, columns: np.nd
             out[i, j] = values[columns[j]] if values.size else np.nan
 
 
-def in_parallel(work: Callable[[slice], Any], length: int, cost: int) -> None:
-    """Run `work` on slices of rows that each take about `cost` operations."""
-    threaded(work, blocks(length, cost, TASK_SIZE))
-
-
 def _is_callable_by_address(signature: Any) -> bool:
     """A call under any other signature would read and write the wrong memory."""
     results = signature.return_type if isinstance(signature.return_type, types.BaseTuple) else ()
@@ -58,12 +61,46 @@ def _is_callable_by_address(signature: Any) -> bool:
     return tuple(arguments) == _ARGUMENTS and vectors == [True, True]
 
 
-class Native:
-    """A Numba function, compiled by calling it once at (x, w)."""
+def _guarded(function: Any, failures: list[Failure]) -> Any:
+    """A function that runs Python code, made to run in one thread at a time and to note its exceptions.
 
-    def __init__(self, function: Any, x: np.ndarray, w: np.ndarray) -> None:
+    An exception that is left pending under a call by address would end the process.
+    """
+
+    def attempt(x: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, ...]:
+        try:
+            if not failures or isinstance(failures[-1][1], Exception):
+                with _python_lock:
+                    return tuple(np.array(result) for result in function(x, w))
+        except BaseException as error:
+            if len(failures) < FAILURES or not isinstance(error, Exception):
+                failures.append((x.copy(), error))
+        return np.empty(0), np.empty(0)
+
+    @numba.njit
+    def guarded(x: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        with numba.objmode(first="float64[::1]", second="float64[::1]"):
+            first, second = attempt(x, w)
+        return first, second
+
+    return guarded
+
+
+class Native:
+    """A Numba function, compiled by calling it once at (x, w). `runs_python` if it has parts in object mode."""
+
+    # Which rows of x the prior allows. An exception at any other, such as an index past its end, is no fault.
+    allowed: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def __init__(self, function: Any, x: np.ndarray, w: np.ndarray, runs_python: bool = False) -> None:
+        x, w = np.array(x, dtype=float), np.array(w, dtype=float)
+        self.sizes = [np.size(result) for result in function(x, w)]
+        self.cost, self.runs_python = CALL_COST + sum(self.sizes), runs_python
+        self._failures: list[Failure] = []
+        if runs_python:
+            function = _guarded(function, self._failures)
+            function(x, w)
         self._function = function
-        results = function(np.array(x, dtype=float), np.array(w, dtype=float))
         with checks.borrowed("numba", "the signature and address of a compiled function"):
             compiled = function.overloads[function.signatures[0]]
             if not _is_callable_by_address(compiled.signature):
@@ -71,13 +108,53 @@ class Native:
             self.address: int = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
             if not self.address:
                 raise LookupError("the function has no address")
-        self.sizes = [result.size for result in results]
-        self.cost = CALL_COST + sum(self.sizes)
+
+    @property
+    def threads(self) -> int:
+        """How many can call it at once."""
+        return 1 if self.runs_python else cores()
+
+    def lenient(self) -> "Native":
+        """The same function, whose exceptions all count as NaN."""
+        other = copy.copy(self)
+        other.allowed = lambda x: np.zeros(len(x), dtype=bool)
+        return other
+
+    def raise_failures(self) -> None:
+        """Raise what the function raised under calls by address, unless the prior excludes those points."""
+        failures, self._failures[:] = list(self._failures), []
+        for _, error in failures:
+            if not isinstance(error, Exception):
+                raise error
+        if failures:
+            x = np.array([x for x, _ in failures])
+            for i in np.flatnonzero(np.isfinite(x).all(axis=1) & (self.allowed is None or self.allowed(x))):
+                failures[i][1].add_note("The model's own code raised this, at parameters that its prior allows.")
+                raise failures[i][1]
+
+    def _note_failures(self, x: np.ndarray, w: np.ndarray) -> None:
+        """Compiled code tells its exception only to Python. Overflow and singular matrices mean zero density."""
+        for row in x[:: -(-len(x) // FAILURES)]:
+            try:
+                self._function(row, w)
+            except (IndexError, AssertionError) as error:
+                self._failures.append((row, error))
+            except (ArithmeticError, ValueError):
+                pass
+
+    def in_parallel(self, work: Callable[[slice], Any], length: int, calls: int = 1) -> None:
+        """Run `work` on slices of rows that each take this many calls."""
+        with limited(self.threads):
+            threaded(work, blocks(length, calls * self.cost, TASK_SIZE))
+        self.raise_failures()
 
     def __call__(self, x: np.ndarray, w: np.ndarray, which: int = 0, columns: Any = slice(None)) -> np.ndarray:
-        """Some columns of one of the two outputs, for each row of `x`; NaN where the function raised an exception."""
+        """Some columns of one of the two outputs, for each row of `x`; NaN where it failed and that is no error."""
         x = np.require(x, float, ["C", "W"])
         columns = np.ascontiguousarray(np.arange(self.sizes[which])[columns])
         out = np.empty((len(x), columns.size))
-        in_parallel(lambda rows: _rows(self.address, x[rows], w, which, columns, out[rows]), len(x), self.cost)
+        self.in_parallel(lambda rows: _rows(self.address, x[rows], w, which, columns, out[rows]), len(x))
+        if not self.runs_python and columns.size and (failed := np.isnan(out[:, 0])).any():
+            self._note_failures(x[failed], w)
+            self.raise_failures()
         return out

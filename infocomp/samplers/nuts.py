@@ -4,7 +4,6 @@ import numpy as np
 
 from infocomp.core.doubts import Kind, kinds
 from infocomp.core.run import Run
-from infocomp.numerics import threads
 from infocomp.numerics.gaussian import Gaussian
 from infocomp.numerics.montecarlo import rhat
 from infocomp.numerics.warps import Funnel
@@ -51,13 +50,14 @@ def _run(target: Target, beta: float, frame: Gaussian, funnel: Funnel | None, st
             draws=run.draws,
             tune=max(run.tune, 1),
             chains=run.chains,
-            cores=min(threads.cores(), run.chains),
+            cores=min(target.native.threads, run.chains),
             seed=int(run.rng.integers(2**63)),
             target_accept=run.target_accept,
             progress_callback=report if run.progressbar else None,
         )
+    target.native.raise_failures()
     x = frame.colour(z)
-    points = target.over_free(origin)(funnel.backward(x)[0] if funnel else x)
+    points = target.over_moving(origin)(funnel.backward(x)[0] if funnel else x)
     return Sample(target, beta, points, run.chains, "nuts", statistics, straightened=funnel is not None)
 
 

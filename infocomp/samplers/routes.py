@@ -3,12 +3,11 @@
 import numpy as np
 
 from infocomp.checks import Unsupported
-from infocomp.core.doubts import Doubt, Kind
+from infocomp.core.doubts import Doubt, Kind, kinds
 from infocomp.core.run import Run
-from infocomp.numerics.gaussian import Gaussian
 from infocomp.samplers import nuts, smc
 from infocomp.samplers.diagnosis import assess, chain_doubts
-from infocomp.samplers.modes import search
+from infocomp.samplers.modes import Search
 from infocomp.samplers.target import Prior, Sample, Target
 
 # SMC starts by itself only while `smc_work` is below this, which is some minutes on two cores.
@@ -19,6 +18,8 @@ MORE_PARTICLES, SECOND_SMC_LIMIT = 3, AUTOMATIC_SMC_LIMIT / 4
 NEAR_DRAWS = 500
 # Once this share of trajectories is cut short at the deepest tree, smaller steps only cost more.
 SATURATED = 0.2
+# This many draws of chains that are in doubt are climbed from, in case they found what annealing does not.
+KEPT_DRAWS = 16
 
 
 def smc_work(target: Target) -> float:
@@ -40,30 +41,69 @@ def chains_first(target: Target, anneal: bool, run: Run) -> bool:
     return run.sampler != "smc" and (target.has_gradient or not anneal)
 
 
-def finished(population: smc.Population, prior: Prior) -> Sample:
-    """Turn an annealed population into a sample that covers every mode which the search can find."""
-
-    def finish(modes: list[Gaussian]) -> tuple[Sample, list[Gaussian]]:
-        sample = smc.finish(population, modes)
-        return sample, search(sample, prior)
-
-    sample, modes = finish([])
-    return finish(modes)[0] if modes else sample
-
-
-def by_annealing(target: Target, prior: Prior, beta: float, run: Run) -> Sample:
-    """SMC, once more with more particles if the first try is in doubt."""
-    for factor in (1, MORE_PARTICLES):
-        draws = prior.draw(factor * smc.population_size(run), run.rng)
-        *_, population = smc.anneal(target, draws, [beta], run, prior.log_mass[0])
-        sample = finished(population, prior)
-        if not sample.doubts or smc_work(target) > SECOND_SMC_LIMIT:
-            break
+def _covered(population: smc.Population, search: Search, missed: bool) -> Sample:
+    """A population as a sample that has the right share in every peak which the search can find."""
+    unsettled, peaks = search.go_on(), search.landscape.heaviest()
+    sample = smc.finish(population, peaks, missed or bool(search.missed(search.sample)))
+    search.judge(sample)
+    sample.doubts += unsettled
+    sample.peaks = search.known()
     return sample
 
 
-def by_chains(target: Target, prior: Prior, beta: float, run: Run) -> Sample:
-    """NUTS, or the target's own step methods where NUTS does not apply."""
+def finished(population: smc.Population, prior: Prior, known: np.ndarray | None = None) -> Sample:
+    """The same for an annealed population. `known` are points at which mass was seen before."""
+    return _covered(population, Search(population.merged().sample(), prior, known), False)
+
+
+def searched(sample: Sample, prior: Prior, run: Run, mend: bool, climbs: int | None = None) -> Sample:
+    """Chains that show no flaw of their own, with the doubts of a search; or with what they missed, if `mend`."""
+    if sample.doubts or prior.doubts:
+        return sample
+    search = Search(sample, prior, climbs=climbs)
+    unsettled = [] if search.missed(sample) else search.go_on()
+    search.judge(sample)
+    if sample.doubts and mend:
+        return _covered(smc.Population.of(sample, run), search, True)
+    sample.doubts += unsettled
+    sample.peaks = search.known()
+    return sample
+
+
+def seen_by(sample: Sample) -> np.ndarray:
+    """Some of its draws, and its peaks, in the model's own parametrisation."""
+    draws = sample.target.centred(sample.points[:: -(-len(sample.points) // KEPT_DRAWS)])
+    return draws if sample.peaks is None else np.r_[draws, sample.peaks]
+
+
+def _check_against(sample: Sample, earlier: Sample) -> None:
+    """An estimate that was doubted for the mass that it missed is still a lower bound."""
+    seen = kinds(earlier.doubts)
+    # Chains that stay in different modes can overstate Z, by a factor of their number.
+    slack = 0.0 if seen == {Kind.MISSED_MODE} else np.log(earlier.chains)
+    allowed = slack + smc.ALLOWED_ERRORS * np.hypot(earlier.log_z[1], sample.log_z[1]) + smc.ALLOWED_NATS
+    if not seen & {Kind.POOR_OVERLAP, Kind.RUNAWAY} and (gap := earlier.log_z[0] - sample.log_z[0]) > allowed:
+        message = f"Annealing gives a value of ln Z that is {gap:.2g} nats below that of an earlier run."
+        sample.doubts.append(Doubt(Kind.ESTIMATES_DISAGREE, message))
+
+
+def by_annealing(target: Target, prior: Prior, beta: float, run: Run, chains: Sample | None = None) -> Sample:
+    """SMC, once more with more particles if the first try is in doubt. It must find all that `chains` did."""
+    earlier = [chains] if chains else []
+    for factor in (1, MORE_PARTICLES):
+        draws = prior.draw(factor * smc.population_size(run), run.rng)
+        *_, population = smc.anneal(target, draws, [beta], run, prior.log_mass[0])
+        sample = finished(population, prior, np.concatenate([seen_by(one) for one in earlier]) if earlier else None)
+        for one in earlier:
+            _check_against(sample, one)
+        if kinds(sample.doubts) <= {Kind.UNSETTLED_SEARCH} or smc_work(target) > SECOND_SMC_LIMIT:
+            break
+        earlier.append(sample)
+    return sample
+
+
+def by_chains(target: Target, prior: Prior, beta: float, run: Run, mend: bool = False) -> Sample:
+    """NUTS, or the target's own step methods where NUTS does not apply. See `searched` for `mend`."""
     starts = target.starting_points(beta, run.rng, lambda: prior.pool)
     if run.sampler != "pymc" and target.has_gradient:
         sample = nuts.assess_and_retry(nuts.sample_with_pilot(target, beta, starts, run), run)
@@ -76,23 +116,21 @@ def by_chains(target: Target, prior: Prior, beta: float, run: Run) -> Sample:
             sample.doubts = [*chain_doubts(sample), no_evidence]
             return sample
         assess(sample, run)
-    if not sample.doubts:
-        search(sample, prior)
-    return sample
+    return searched(sample, prior, run, mend)
 
 
 def sample_posterior(target: Target, prior: Prior, beta: float, run: Run) -> Sample:
     """Draws and ln Z by the cheapest route that can be trusted."""
-    anneal = can_anneal(target, prior, run)
+    anneal, sample = can_anneal(target, prior, run), None
     if chains_first(target, anneal, run):
-        sample = by_chains(target, prior, beta, run)
+        sample = by_chains(target, prior, beta, run, mend=run.sampler == "auto" and not anneal)
         if not sample.doubts or not anneal:
             if sample.doubts and not prior.doubts:
                 sample.doubts[-1] = sample.doubts[-1].advising(
                     'Try sampler="smc", more draws, or a higher target_accept.'
                 )
             return sample
-    sample = by_annealing(target, prior, beta, run)
+    sample = by_annealing(target, prior, beta, run, sample)
     if sample.doubts:
         sample.doubts[-1] = sample.doubts[-1].advising("Try more draws, or reparametrise the model.")
     return sample

@@ -5,7 +5,7 @@ spread is the error. Each half of the islands is moved by a kernel tuned on the 
 particles that it moves biases ln Z.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +14,10 @@ from scipy.special import log_softmax
 
 from infocomp.core.doubts import Doubt, Kind
 from infocomp.core.run import Run
-from infocomp.numerics.gaussian import Gaussian, GaussianMixture
+from infocomp.numerics.gaussian import Density, GaussianMixture
 from infocomp.numerics.logspace import effective_size, log_mean_exp, resample
 from infocomp.samplers import diagnosis, moves
+from infocomp.samplers.peaks import Peak, SettingsMixture, mixture_of
 from infocomp.samplers.target import Points, Sample, Target
 
 ISLANDS, LEAST_PARTICLES, MAX_STAGES = 20, 4000, 2000
@@ -28,8 +29,8 @@ ACCEPTANCE, MAX_SWEEPS = {True: 0.7, False: 0.25}, {True: 16, False: 80}
 FORGOTTEN = 0.2
 # The islands agree if the effective number of them is this share of all.
 AGREEING_SHARE = 1 / 3
-# The share of the fitted mixture that goes to modes which the search found.
-FOUND_SHARE = 0.2
+# The share of the fitted mixture that goes to peaks which the search found, and the jumps to it in one sweep.
+FOUND_SHARE, JUMPS = 0.3, 3
 # Annealing and the bridge may differ by this many errors, and this many nats more.
 ALLOWED_ERRORS, ALLOWED_NATS = 4, 0.02
 # With these overlaps, a bridge lifts the islands' disagreement, and is believed when it finds more mass than they did.
@@ -48,6 +49,13 @@ class Population:
     log_z: np.ndarray
     beta: float = 0.0
     step_size: float = 0.7
+
+    @classmethod
+    def of(cls, sample: Sample, run: Run) -> "Population":
+        """From the draws of Markov chains."""
+        size = population_size(run)
+        points = sample.points[np.arange(size) * len(sample.points) // size]
+        return cls(sample.target, points, run.rng, np.full(ISLANDS, sample.log_z[0]), sample.beta)
 
     def halves(self) -> list[Points]:
         middle = len(self.points) // 2
@@ -84,17 +92,17 @@ class Population:
         self.target, self.points = self.target.adapted(self.points[rows])
         self.mix()
 
-    def mix(self, jumps: list[GaussianMixture] | None = None, least: int = 2) -> None:
+    def mix(self, jumps: Sequence[Density] | None = None, least: int = 2) -> None:
         """Sweep until the log-likelihood has forgotten where it started."""
         target, halves = self.target, self.halves()
         roots = [moves.metric(target, half, self.beta) for half in halves[::-1]] if target.free.size else []
         before = self.points.log_lik.argsort().argsort()
         wanted = ACCEPTANCE[target.differentiable]
         for sweep in range(1, MAX_SWEEPS[target.differentiable] + 1):
+            for half, jump in zip(halves[::-1], jumps or (), strict=False):
+                for _ in range(JUMPS):
+                    moves.independent(target, half, self.beta, jump, self.rng)
             for side, root in enumerate(roots):
-                if jumps:
-                    for _ in range(3):
-                        moves.independent(target, halves[side], self.beta, jumps[1 - side], self.rng)
                 accepted = moves.hamiltonian(target, halves[side], self.beta, root, self.step_size, self.rng)
                 self.step_size = float(np.clip(self.step_size * np.exp(accepted - wanted), 1e-6, 2.0))
             if target.discrete.size:
@@ -151,37 +159,43 @@ def anneal(
     raise ValueError(f"SMC did not reach λ = {1 / stops[-1]:g} within the limit of {MAX_STAGES} stages.")
 
 
-def finish(population: Population, modes: list[Gaussian]) -> Sample:
-    """Even out the modes' masses with a fitted mixture, and sharpen ln Z by bridging to that mixture.
-
-    `modes` are peaks that were found in other ways; the mixture is made to cover them.
-    """
-    population = population.merged()
-    target, beta, rng = population.target, population.beta, population.rng
+def _proposals(population: Population, peaks: list[Peak]) -> list[Density]:
+    """For each half of the particles, a mixture that covers it and the peaks."""
+    target = population.target
     if target.discrete.size:
-        population.mix(least=6)
-        return population.sample()
-    for _ in range(2 + bool(modes)):
-        with np.errstate(all="ignore"):
-            mixtures = [
-                GaussianMixture.fit(half.x[:, target.free], target.free_score(half, beta), rng).joined(
-                    modes, FOUND_SHARE
-                )
-                for half in population.halves()
-            ]
-        population.mix(mixtures, least=3)
+        return [SettingsMixture(peaks)] * 2 if peaks else []
+    with np.errstate(all="ignore"):
+        fitted = [
+            GaussianMixture.fit(half.x[:, target.free], target.free_score(half, population.beta), population.rng)
+            for half in population.halves()
+        ]
+    return [mixture.joined(mixture_of(peaks), FOUND_SHARE) if peaks else mixture for mixture in fitted]
+
+
+def finish(population: Population, peaks: list[Peak], missed: bool = False) -> Sample:
+    """Even out the modes' masses by jumps to a mixture, and sharpen ln Z by bridging to that mixture.
+
+    A search found the `peaks`. If the population `missed` some, its own ln Z is too low and the bridge must hold.
+    """
+    population, proposals = population.merged(), []
+    for _ in range(2 + missed):
+        proposals = _proposals(population, peaks)
+        population.mix(proposals, least=3)
     sample = population.sample()
-    bridge = diagnosis.bridge(sample, sample.points, 1, rng, mixtures)
-    sample.hard_edges = bridge.hard_edges
-    if diagnosis.bridge_doubts(bridge):
+    if not proposals:
         return sample
-    gap = bridge.log_z - sample.log_z[0]
+    bridge = diagnosis.bridge(sample, sample.points, 1, population.rng, proposals)
+    sample.hard_edges = bridge.hard_edges or bool(sample.target.discrete.size)
+    flaws, gap = diagnosis.bridge_doubts(bridge), bridge.log_z - sample.log_z[0]
     allowed = ALLOWED_ERRORS * np.hypot(bridge.mcse, sample.log_z[1]) + ALLOWED_NATS
     # Either estimate errs by missing mass, so only the bridge that finds more can be believed.
-    if gap < -allowed or (gap > allowed and bridge.overlap < GOOD_OVERLAP):
+    believed = not flaws and bridge.overlap >= (FAIR_OVERLAP if missed else GOOD_OVERLAP)
+    if (gap > allowed and not believed) or (gap < -allowed and not flaws):
         message = f"Annealing and bridge sampling give values of ln Z that are {abs(gap):.2g} nats apart."
         sample.doubts.append(Doubt(Kind.ESTIMATES_DISAGREE, message))
-    elif bridge.mcse < sample.log_z[1] or gap > allowed:
+    elif flaws:
+        sample.doubts += flaws * missed
+    elif missed or bridge.mcse < sample.log_z[1] or gap > allowed:
         sample.log_z = (bridge.log_z, bridge.mcse)
         if bridge.overlap >= FAIR_OVERLAP:
             sample.doubts = []

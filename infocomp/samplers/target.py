@@ -93,6 +93,11 @@ class Target:
         """Along every coordinate that moves."""
         return self.differentiable and not self.discrete.size
 
+    @property
+    def moving(self) -> np.ndarray:
+        """The free coordinates, and then the discrete ones."""
+        return np.r_[self.free, self.discrete].astype(int)
+
     def but(self, **changes: Any) -> "Target":
         return replace(self, **changes)
 
@@ -117,21 +122,28 @@ class Target:
         values[np.isnan(values)] = -np.inf
         return values
 
-    def over_free(self, like: np.ndarray) -> Callable[[np.ndarray], Points]:
-        """`evaluate` as a function of the free coordinates, with the others as in `like`."""
+    def over_moving(self, like: np.ndarray) -> Callable[[np.ndarray], Points]:
+        """`evaluate` as a function of the moving coordinates, with the others as in `like`."""
+        moving = self.moving
 
-        def evaluate(free: np.ndarray) -> Points:
-            x = np.tile(like, (len(free), 1))
-            x[:, self.free] = free
+        def evaluate(y: np.ndarray) -> Points:
+            x = np.tile(like, (len(y), 1))
+            x[:, moving] = y
             return self.evaluate(x)
 
         return evaluate
 
+    def lenient(self) -> "Target":
+        """For a search that may stray anywhere: an exception in the model's code counts as zero density."""
+        return self.but(native=self.native.lenient())
+
     def tempered(self, beta: float) -> ValueAndGradient:
         """The log density and its gradient, for an optimiser."""
 
+        lenient = self.lenient()
+
         def function(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            points = self.evaluate(x)
+            points = lenient.evaluate(x)
             return points.value(beta), points.score(beta)
 
         return function
@@ -235,3 +247,5 @@ class Sample:
     # The sampler's frame straightened a funnel.
     straightened: bool = False
     doubts: list[Doubt] = field(default_factory=list)
+    # The peaks that a search found, in the model's own parametrisation.
+    peaks: np.ndarray | None = None
