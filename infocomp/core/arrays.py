@@ -17,6 +17,17 @@ def saveable(labels: Any) -> np.ndarray:
     return index.to_numpy() if plain else np.array([str(label) for label in index])
 
 
+def is_special(index: pd.Index) -> bool:
+    """Whether labels mean more than their text, and have no type in NumPy."""
+    return index.inferred_type in ("date", "time", "period", "interval") or isinstance(index.dtype, pd.DatetimeTZDtype)
+
+
+def as_coordinate(labels: Any) -> np.ndarray:
+    """A model's labels, so that `.sel` takes them as it does on PyMC's trace."""
+    index = pd.Index(list(labels), tupleize_cols=False)
+    return index.to_numpy(dtype=object) if is_special(index) else saveable(index)
+
+
 def flat(variables: Mapping[str, np.ndarray], leading: int = 0) -> np.ndarray:
     """Join variables, by name, along one last axis of observations, keeping `leading` first axes."""
     arrays = [variables[name].reshape(*variables[name].shape[:leading], -1) for name in sorted(variables)]

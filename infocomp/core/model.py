@@ -178,6 +178,15 @@ class Posterior[M: Model, P: Problem]:
         """The log prior density or mass of each draw."""
         raise Unsupported(f"{self.model.name} does not give the prior density of its draws.")
 
+    def scaled_terms(self, prior: Any, likelihood: Any) -> tuple[np.ndarray, np.ndarray, dict[str, list[str]]]:
+        """The log prior and log-likelihood that a sensitivity check scales, and the names of their terms."""
+        if prior is not None or likelihood is not None:
+            raise Unsupported(
+                f"{self.model.name} has one prior and one likelihood, so prior_var_names and likelihood_var_names "
+                "do not apply."
+            )
+        return self.log_prior(), self.log_lik, {}
+
     def prior_marginals(self, names: Sequence[str], run: Run) -> Iterator[tuple[str, Law | np.ndarray]]:
         """For each variable, its law given each of many prior draws, or else prior draws of it."""
         prior = self.problem.weighted(np.zeros(self.problem.record.n)).gibbs(1.0, run.but(draws=PRIOR_DRAWS, chains=4))

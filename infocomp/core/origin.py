@@ -14,6 +14,8 @@ from infocomp.numerics.fingerprint import fingerprint, weights_fingerprint
 DATA_LIMIT = 200_000
 # A prior that depends on the covariates alone still gives a valid evidence for the response.
 COVARIATES_ONLY = "Bambi centred the covariates, or scaled its priors to them."
+# Follows the measure of continuous data if some of them are scored by a probability.
+WITH_ATOMS = ", with point masses"
 
 # Numbers, strings, None and arrays, in lists and dicts.
 type Settings = Mapping[str, Any]
@@ -132,7 +134,9 @@ def refuse_unlike(records: Mapping[Any, DataRecord]) -> None:
         if (one.fingerprint, one.weights_fingerprint) != (other.fingerprint, other.weights_fingerprint):
             raise ValueError(f"{pair} have different data or data_weights, so they cannot be compared.")
         if one.measure != other.measure:
-            raise ValueError(f"The losses of {pair} are of different kinds, {one.measure} and {other.measure}.")
+            kinds = f"The losses of {pair} are of different kinds: {one.measure}; and {other.measure}."
+            why = " Censoring and hurdles score some values by a probability, whose ratio to a density has a unit."
+            raise ValueError(kinds + why * (WITH_ATOMS in kinds))
         if one.resolution != other.resolution:
             raise ValueError(
                 f"{pair} read the data at different resolutions, {one.resolution:g} and {other.resolution:g}. "

@@ -9,6 +9,8 @@ from infocomp.core.doubts import Doubt, Kind
 
 QUANTITIES = ("loss", "kl", "objective", "log_z")
 EXACT, MONTE_CARLO, APPROXIMATION, BOUND = "exact", "Monte Carlo", "approximation", "bound"
+# Noise alone can take an estimate of KL this many errors below 0, or else this many nats.
+NEGATIVE_ERRORS, NEGATIVE_NATS = 5, 0.02
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,9 @@ class Complexity:
         evidence = float(np.minimum(log_z[0], -loss[0] / lam))
         # Both errors come from the same draws, so they are not added as if independent.
         a, b = loss[1] / lam, log_z[1]
+        if not doubts and log_z[0] - evidence > max(NEGATIVE_ERRORS * (a + b), NEGATIVE_NATS):
+            message = f"KL came out as {evidence - log_z[0]:.2g}, below 0, so the prior's mass is not what it seemed."
+            doubts = [Doubt(Kind.IMPROPER_PRIOR, message)]
         return cls(
             lam,
             Quantity(*loss, MONTE_CARLO),

@@ -16,7 +16,7 @@ from infocomp.core.origin import COVARIATES_ONLY
 from infocomp.core.run import SAMPLER_OPTIONS, Run
 from infocomp.core.solve import samples
 from infocomp.diagnostics.divergences import per_draw
-from infocomp.diagnostics.loo import loo, needs_model
+from infocomp.diagnostics.loo import loo, needs_model, standard_error
 from infocomp.diagnostics.summary import mean_divergence, summary, unit
 from infocomp.estimators import fitted
 from infocomp.format.read import Fit, is_fit, read_all
@@ -46,6 +46,18 @@ def _each(value: Any, names: list[Any], what: str) -> dict[Any, Any]:
             raise ValueError(f"{what} has no entry for {sorted(map(str, missing))}.")
         return dict(value)
     return dict.fromkeys(names, value)
+
+
+def _doubt(table: pd.DataFrame, reasons: list[str]) -> None:
+    """Add one more reason to each row, where it is not empty."""
+    table["reliable"] &= np.array([not reason for reason in reasons])
+    table["reason"] = [f"{old} {new}".strip() for old, new in zip(table["reason"], reasons, strict=True)]
+
+
+def _unfixed_prior(fit: Fit) -> str:
+    """Why a fit's evidence cannot weigh it against another model, if its prior has seen the response."""
+    note = fit.record.prior_uses_data
+    return "" if note in ("", COVARIATES_ONLY) else f"{note} A Bayes factor needs priors that are fixed in advance."
 
 
 def compare(
@@ -121,16 +133,17 @@ def compare(
     elif by == "loo" or all(_scored_at_once(fit.alone()) for fit in stored.values()):
         found = [loo(stored[name], given[name], data=data) for name in names]
         scores = [one.elpd_i.values.ravel() for one in found]
-        doubted = [one.warning and by == "loo" for one in found]
-        table.loc[doubted, "reliable"] = False
-        table.loc[doubted, "reason"] = (table["reason"][doubted] + " Its leave-one-out score is in doubt.").str.strip()
+        _doubt(table, ["Its leave-one-out score is in doubt." * (one.warning and by == "loo") for one in found])
+    if by == "objective" and len(names) > 1:
+        _doubt(table, unfixed := [_unfixed_prior(fit) for fit in stored.values()])
+        warn(max(unfixed))
     if scores is not None:
         if len({score.size for score in scores}) > 1:
             raise ValueError("The fits score different numbers of points, so their scores cannot be compared.")
         points = np.array(scores) * unit(units)
         with np.errstate(invalid="ignore"):
             table["score"] = points.sum(axis=1)
-            table["score_se"] = np.sqrt(points.shape[1] * points.var(axis=1))
+            table["score_se"] = standard_error(points)
     if reference is not None:
         law, rho, means = as_law(reference, "reference"), checks.fraction(rho, "rho", closed=True), []
         for posterior in posteriors.values():
@@ -148,7 +161,7 @@ def compare(
                 else np.nan
             )
         else:
-            errors = np.sqrt(points.shape[1] * (points - points[order[0]]).var(axis=1))
+            errors = standard_error(points - points[order[0]])
             weights = _stacking(points / unit(units))
         table = table.assign(diff=cost - cost[order[0]], diff_se=errors, weight=weights, ranked_by=by).iloc[order]
     table.iloc[0, table.columns.get_indexer(["diff", "diff_se"])] = 0.0
@@ -213,10 +226,9 @@ def bayes_factor(
     if table["lam"].nunique() > 1 or (table["estimator"] != "gibbs").any():
         raise ValueError("A Bayes factor needs two Gibbs fits at the same λ.")
     reasons = [f"{name.capitalize()}: {reason}" for name, reason in table["reason"].items() if reason]
-    notes = [fit.record.prior_uses_data for fit in fits.values()]
-    if used := [note for note in notes if note not in ("", COVARIATES_ONLY)]:
-        reasons.append(f"{used[0]} A Bayes factor needs priors that are fixed in advance.")
-        warn(reasons[-1])
+    if unfixed := max(map(_unfixed_prior, fits.values())):
+        reasons.append(unfixed)
+        warn(unfixed)
     log_ratio = table["log_z"].iloc[0] - table["log_z"].iloc[1]
     with np.errstate(over="ignore"):
         values = [np.exp(log_ratio), log_ratio, np.hypot(*table["log_z_mcse"]), not reasons, " ".join(reasons)]

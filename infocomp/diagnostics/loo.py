@@ -7,7 +7,7 @@ the importance ratios use the tempered value, and the score uses the plain one.
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
@@ -20,6 +20,7 @@ from infocomp.core.arrays import Draws, LeftOut
 from infocomp.core.capabilities import Sampling, offers
 from infocomp.core.doubts import Doubt, Kind, explain, warn
 from infocomp.core.model import Posterior, Problem
+from infocomp.core.origin import WITH_ATOMS, DataRecord
 from infocomp.core.parallel import mapped
 from infocomp.core.quantities import Complexity
 from infocomp.core.run import Run
@@ -59,6 +60,30 @@ class Scores:
     def doubtful(self) -> np.ndarray:
         """The observations whose importance weights cannot be trusted."""
         return np.flatnonzero(self.pareto_k > self.good_k)
+
+
+@dataclass(kw_only=True, repr=False)
+class LeaveOneOut(ELPDDataLOO):
+    """`az.compare` refuses results of different kinds, so the kind says how the observations were counted."""
+
+    _display_kind: ClassVar[str] = "loo"
+    basis: str = ""
+
+    @property
+    def kind(self) -> str:
+        return f"loo ({self.basis})" if self.basis else "loo"
+
+
+def _basis(record: DataRecord) -> str:
+    """What must be the same for two scores to compare, beyond their data. Empty for plain observations."""
+    weights = f"under data_weights {record.weights_fingerprint}" if record.weights_fingerprint else ""
+    return ", ".join(part for part in (weights, record.measure if WITH_ATOMS in record.measure else "") if part)
+
+
+def standard_error(scores: np.ndarray) -> np.ndarray:
+    """Of the sum along the last axis, as ArviZ has it."""
+    n = scores.shape[-1]
+    return np.sqrt(n * scores.var(axis=-1, ddof=min(1, n - 1)))
 
 
 def importance_scores(
@@ -180,6 +205,7 @@ def loo(
     -------
     arviz_stats.utils.ELPDData
         As from ``az.loo(pointwise=True)``, so ``az.compare`` takes it. Pareto k is 0 where no weights were used.
+        Several observed variables lie along ``observation`` in the order of their names, labelled as in ``az.summary``.
     """
     run = Run.of(random_seed, draws, tune, chains, cores, progressbar, target_accept, sampler)
     whole, max_refits = read(fit), checks.count(max_refits, "max_refits", least=0)
@@ -205,9 +231,10 @@ def loo(
     weights = stored.origin.weights()
     elpd, lppd = times(1.0 if weights is None else weights, np.array([scores.elpd, scores.lppd]))
     with np.errstate(invalid="ignore"):
-        return ELPDDataLOO(
+        return LeaveOneOut(
+            basis=_basis(stored.record),
             elpd=float(elpd.sum()),
-            se=float(np.sqrt(elpd.size * elpd.var())),
+            se=float(standard_error(elpd)),
             p=float((lppd - elpd).sum()),
             n_samples=scores.draws,
             n_data_points=elpd.size,

@@ -45,6 +45,8 @@ def psense(
     model: Any = None,
     *,
     var_names: Any = None,
+    prior_var_names: Any = None,
+    likelihood_var_names: Any = None,
     data: Any = None,
     coords: Mapping[str, Any] | None = None,
     threshold: float = 0.05,
@@ -61,6 +63,12 @@ def psense(
         A Gibbs fit, and the model that made it unless the fit can rebuild that.
     var_names
         The variables to report.
+    prior_var_names
+        The free variables and prior Potentials of a PyMC or Bambi model whose priors are scaled. By default the
+        top-level ones: not those with other variables among their parameters, nor standard normal offsets that other
+        variables scale. The table's ``attrs`` list them.
+    likelihood_var_names
+        Its tempered terms that are scaled; by default all.
     data
         The data, if they were too large to store on the fit.
     coords, threshold, alphas, round_to
@@ -73,12 +81,15 @@ def psense(
         raise Unsupported("Power-scaling reweights a Gibbs posterior, which a variational fit is not.")
     # ArviZ cannot smooth weights whose tail is tied, as it is for a flat prior or a list of members.
     untied = np.linspace(0, 1e-5, posterior.size)
-    totals = {"log_prior": posterior.log_prior(), "log_likelihood": posterior.log_lik / posterior.complexity.lam}
+    log_prior, log_lik, scaled = posterior.scaled_terms(prior_var_names, likelihood_var_names)
+    totals = {"log_prior": log_prior, "log_likelihood": log_lik / posterior.complexity.lam}
     groups = {name: Draws({"total": values + untied}, posterior.draws.chains) for name, values in totals.items()}
     tree = arviz_tree(posterior=posterior.draws.only(names), **groups)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=FutureWarning, module="arviz_stats")
-        return psense_summary(tree, coords=coords, threshold=threshold, alphas=alphas, round_to=round_to)
+        table = psense_summary(tree, coords=coords, threshold=threshold, alphas=alphas, round_to=round_to)
+    table.attrs = scaled
+    return table
 
 
 def _log_density_of_draws(draws: np.ndarray, at: np.ndarray) -> np.ndarray:

@@ -21,6 +21,8 @@ from infocomp.core.paths import Path, Rungs
 from infocomp.core.quantities import QUANTITIES, Complexity, Quantity
 from infocomp.format import groups
 from infocomp.format.groups import SAMPLE_DIMS
+from infocomp.format.guard import guarded
+from infocomp.format.labels import with_originals
 from infocomp.format.migrate import migrated
 from infocomp.numerics.multistate import Ladder
 
@@ -168,12 +170,19 @@ class Fit:
         return values
 
     def per_observation(self, values: np.ndarray, name: str) -> xr.DataArray:
-        """One value each, with the dims of the observed variable if there is just one."""
-        variables = list(self._group("pointwise").data_vars.values()) if self.has_pointwise else []
-        if len(variables) != 1:
+        """One value each, with the observed variable's dims. Several variables lie end to end, each value labelled."""
+        source = self._group("pointwise").isel(chain=0, draw=0, drop=True) if self.has_pointwise else xr.Dataset()
+        if not self.has_pointwise and self._has("observed_data"):
+            source = self._group("observed_data")
+        names = sorted(map(str, source.data_vars))
+        if sum(source[variable].size for variable in names) != values.size:
             return xr.DataArray(values, {"observation": np.arange(values.size)}, name=name)
-        like = variables[0].isel(chain=0, draw=0, drop=True)
-        return like.copy(data=values.reshape(like.shape)).rename(name)
+        if len(names) == 1:
+            return source[names[0]].copy(data=values.reshape(source[names[0]].shape)).rename(name)
+        one = groups.draws_of(source.expand_dims(SAMPLE_DIMS))
+        labels = [label for variable in names for label, _, _ in one.elements(variable)]
+        owners = np.repeat(names, [source[variable].size for variable in names])
+        return xr.DataArray(values, {"observation": labels, "variable": ("observation", owners)}, "observation", name)
 
     @property
     def left_out(self) -> LeftOut | None:
@@ -204,7 +213,7 @@ class Fit:
 
     def tree(self) -> xr.DataTree:
         """A copy of the DataTree."""
-        return self._tree.copy()
+        return guarded(self._tree.copy())
 
     def detail[D: Detail](self, kind: type[Posterior], wanted: type[D]) -> D | None:
         """One detail of a class of posterior, if this fit has it."""
@@ -304,4 +313,4 @@ def load(path: str | PathLike) -> xr.DataTree:
     except (OSError, ValueError) as error:
         raise ValueError(f"{str(path)!r} is cut short, or is not a saved fit: {error}") from None
     read(tree, path=None)
-    return tree
+    return guarded(with_originals(tree))

@@ -14,6 +14,8 @@ from infocomp.core.paths import Path, Rungs
 from infocomp.core.quantities import APPROXIMATION, QUANTITIES, Complexity, weakest
 from infocomp.format import groups
 from infocomp.format.groups import dataset
+from infocomp.format.guard import guarded, is_bayes
+from infocomp.format.labels import tree_of
 
 # The nodes of a tree, by their paths.
 type Nodes = dict[str, xr.Dataset]
@@ -81,9 +83,8 @@ def _fit(posterior: Posterior, origin: Origin, var_names: Sequence[str] | None) 
             nodes[name] = groups.detail_group(detail)
     if posterior.keeps_pointwise():
         nodes["pointwise"] = dataset(posterior.kept_pointwise())
-        # ArviZ reads `log_likelihood` as the term that made the posterior, which holds only for plain Bayes.
-        bayes = posterior.estimator == "gibbs" and posterior.complexity.lam == 1
-        if bayes and not origin.record.weights_fingerprint and origin.record.measure != "loss":
+        record = origin.record
+        if is_bayes(posterior.estimator, posterior.complexity.lam, record.weights_fingerprint, record.measure):
             nodes["log_likelihood"] = nodes["pointwise"]
     if scores := posterior.kept_scores():
         dims = dict.fromkeys(("elpd", "lppd"), ("x_dim_0",))
@@ -116,7 +117,7 @@ def fit(
         nodes["selection"] = _selection(selection)
     if ess is not None:
         nodes["complexity"]["ess"] = float(ess)
-    return xr.DataTree.from_dict(nodes)
+    return guarded(tree_of(nodes))
 
 
 def _rungs(rungs: Rungs) -> xr.Dataset:
@@ -145,4 +146,4 @@ def path(found: Path, origin: Origin, wbic: np.ndarray, wbic_mcse: np.ndarray) -
         nodes["rung_unconstrained"] = _unconstrained(found.unconstrained, found.draws.chains)
     if found.listing and found.totals is not None:
         nodes["members"] = groups.listing_group(found.listing, log_likelihood=found.totals)
-    return xr.DataTree.from_dict(nodes | _origins(origin, found.method, found.notes))
+    return tree_of(nodes | _origins(origin, found.method, found.notes))

@@ -1,6 +1,7 @@
 """A Bambi model as a PyMC model, and its laws on new rows."""
 
 import copy
+import io
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,12 +9,14 @@ from dataclasses import replace
 from types import MethodType
 from typing import Any, Self
 
+import cloudpickle
 import formulae
 import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
 from bambi.families.family import get_response_dist
+from formulae.environment import Environment
 
 from infocomp import checks
 from infocomp.checks import Unsupported
@@ -28,10 +31,10 @@ from infocomp.frontend.source import Source
 from infocomp.laws.base import Law
 from infocomp.laws.mixture import Mixture
 from infocomp.numerics.indices import blocks
-from infocomp.numerics.logspace import log_mean_exp
+from infocomp.numerics.logspace import log_mean_exp, times
 
 NO_NEW_ROWS = (
-    "Bambi cannot give this model's likelihood on new rows, as for a censored, weighted or scaled response. "
+    "Bambi cannot give this model's likelihood on new rows, as for a censored, truncated or scaled response. "
     "Compare by leave-one-out."
 )
 # Bambi holds some fifteen arrays of draws × rows at once, so rows are scored in parts of this size.
@@ -44,6 +47,8 @@ class BambiSource(Source):
     def __init__(self, given: Any) -> None:
         # Building a copy leaves the user's model as it was, and picks up priors set since its last build.
         self.built = copy.copy(given)
+        if given.response_term.is_weighted:
+            self._set_weights_aside()
         self.built.build()
         super().__init__(self.built.backend.model)
         self.given = given
@@ -58,6 +63,29 @@ class BambiSource(Source):
             self.prior_uses_data = "Bambi scaled its default priors to the data."
         elif scaled or given.center_predictors:
             self.prior_uses_data = COVARIATES_ONLY
+
+    def _set_weights_aside(self) -> None:
+        """Bambi folds `weighted(y, w)` into the log density, which is then no law of y."""
+        with checks.borrowed("bambi", "the term of its response"):
+            component, response = copy.copy(self.built._response_component), copy.copy(self.built.response_term)
+            response.term = copy.copy(response.term)
+            values, weights = response.term.data.T
+            response.term.data, response.is_weighted = values, False
+            component.term, self.built._response_component = response, component
+        self.weights = checks.weights(weights, values.shape, "The weights of the response")
+
+    def pickled(self) -> bytes:
+        """A model holds all the variables of the code that made it. Only those that its formulas name are sent."""
+        named = set(re.findall(r"\w+", " ".join(self.given.formula.get_all_formulas()))).difference(self.given.data)
+
+        class Pickler(cloudpickle.Pickler):
+            def reducer_override(self, value: Any) -> Any:
+                if not isinstance(value, Environment):
+                    return super().reducer_override(value)
+                return Environment, ([{name: value.namespace[name] for name in named if name in value.namespace}],)
+
+        Pickler(file := io.BytesIO()).dump(self.given)
+        return file.getvalue()
 
     def behind(self, variables: list[Any]) -> list[Any]:
         """Every coefficient is needed to restore the intercept."""
@@ -112,7 +140,7 @@ class NewRows:
         source: Any = build.source
         self.model, self.size = source.built, len(x)
         response, self.multivariate = self.model.response_term, getattr(self.model.family, "KIND", "") == "Multivariate"
-        if response.is_censored or response.is_weighted or response.is_truncated:
+        if response.is_censored or response.is_truncated:
             raise Unsupported(NO_NEW_ROWS)
         self.frame, self.posterior = _checked_frame(self.model, frame, scored), build.draws(x, 1, None)
         self.effects = {
@@ -210,4 +238,7 @@ class BambiPosterior(SampledPosterior):
         return self.new_rows.law()
 
     def held_out(self, data: Any, shared: bool = False) -> np.ndarray:
-        return self._rows(data, True, np.random.default_rng(0)).scores()
+        rows = self._rows(data, True, np.random.default_rng(0))
+        if self.build.source.weights is None:
+            return rows.scores()
+        return times(rows.model.response_term.evaluate_new_data(rows.frame)[:, 1], rows.scores())

@@ -12,8 +12,10 @@ from pymc.backends.arviz import find_observations
 from pytensor.compile.sharedvalue import SharedVariable
 
 from infocomp import checks
-from infocomp.core.arrays import Draws
+from infocomp.core.arrays import Draws, saveable
 from infocomp.core.origin import Settings
+from infocomp.frontend import operations
+from infocomp.frontend.atoms import refuse_free_atoms
 from infocomp.frontend.graph import Graph, Slot, joined, slots, tensor
 from infocomp.frontend.labels import Labels
 from infocomp.frontend.prior import ModelPrior
@@ -26,8 +28,6 @@ from infocomp.samplers.target import Target
 
 # The most numbers that a posterior group may hold: 8 GB.
 POSTERIOR_LIMIT = 10**9
-# How far from the initial point each point of the probe lies.
-PROBE_STEPS = (0.0, 0.1, 1.0, -1.0)
 
 
 class Build:
@@ -42,7 +42,9 @@ class Build:
             if not values.size:
                 raise ValueError(f"The observed data of {rv!r} is empty, or every value is missing.")
         terms.refuse_missing_data()
+        refuse_free_atoms(terms)
         self.graph = Graph(terms, swappable)
+        self._refuse_placeholders()
         self.labels = Labels(self.graph)
         self.prior_uses_data = source.prior_uses_data or terms.prior_uses_data
         self.variables = {v.name: v for v in [*terms.model.free_RVs, *terms.model.deterministics]}
@@ -50,7 +52,21 @@ class Build:
         self.w = np.concatenate([np.ones(self.graph.n), np.zeros(self.graph.hierarchical.size), *swapped])
         # The rows that are in use.
         self.rows = slice(None)
+        self._densities: dict[Any, Native] = {}
         self._functions: dict[Any, tuple[Native, list[Slot]]] = {}
+
+    def _refuse_placeholders(self) -> None:
+        """Another library's variable may have a log density of 0, and a sampler of its own that knows the real one."""
+        for rv in self.terms.model.free_RVs:
+            op = rv.owner.op
+            custom = operations.CUSTOM & operations.names_of(op)
+            if operations.is_black_box(op) and not custom and rv.dtype.startswith("float"):
+                density = self.graph.interpreted([self.graph.logp[rv]], lenient=True)
+                if not any(density(x)[0].any() for x in self.graph.probe_points):
+                    raise ValueError(
+                        f"{rv.name!r} is a {type(op).__name__}, whose log density is 0 everywhere. Its prior is "
+                        "known only to a sampler of its own, so it has no KL and cannot be tempered here."
+                    )
 
     @property
     def stale(self) -> bool:
@@ -68,28 +84,20 @@ class Build:
 
     @cached_property
     def target(self) -> Target:
-        prior = [*self.terms.model.free_RVs, *self.terms.prior_potentials]
-        return compile_target(self.graph, prior, self.terms.tempered, self.w)
+        return compile_target(self.graph, self.terms.prior, self.terms.tempered, self.w)
 
     @cached_property
     def prior(self) -> ModelPrior:
-        return ModelPrior(self.graph, self.w)
+        return ModelPrior(self.graph, self.w, lambda: self.target)
 
     @cached_property
     def structure(self) -> Structure:
         return Structure.of(self.graph)
 
-    @property
-    def probe_points(self) -> np.ndarray:
-        """A few fixed rows of x."""
-        x, free = np.tile(self.graph.origin, (len(PROBE_STEPS), 1)), self.graph.continuous
-        x[:, free] += np.outer(PROBE_STEPS, np.sin(1.0 + free))
-        return x
-
     @cached_property
     def probe(self) -> np.ndarray:
-        """The log prior and log-likelihood there, by which a fit knows its model and data again."""
-        return self.target.evaluate(self.probe_points).head[:, :2].ravel()
+        """The log prior and log-likelihood at a few points, by which a fit knows its model and data again."""
+        return self.target.evaluate(self.graph.probe_points).head[:, :2].ravel()
 
     def matches(self, stored: Settings) -> bool:
         """Whether this has the stored probe, if there is one."""
@@ -100,15 +108,12 @@ class Build:
         x = self.graph.origin if example is None else example
         return compile_native(self.graph, [output, pt.zeros(1, dtype="float64")], x, self.w)
 
-    @cached_property
-    def _log_prior(self) -> Native:
-        model = self.terms.model
-        density = model.logp([*model.free_RVs, *self.terms.prior_potentials], jacobian=False)
-        return self.native(self.graph.centred([joined([density])])[0])
-
-    def log_prior(self, x: np.ndarray) -> np.ndarray:
-        """At each row of x, as a density of the model's own variables."""
-        return self._log_prior(x, self.w)[:, 0]
+    def log_density(self, terms: Sequence[Any], x: np.ndarray) -> np.ndarray:
+        """Of some prior terms at each row of x, as a density of the model's own variables."""
+        if (key := tuple(terms)) not in self._densities:
+            density = self.terms.model.logp(list(terms), jacobian=False)
+            self._densities[key] = self.native(self.graph.centred([joined([density])])[0])
+        return self._densities[key](x, self.w)[:, 0]
 
     @cached_property
     def _unconstrain(self) -> Native:
@@ -122,8 +127,8 @@ class Build:
         """Rows of x, from rows of values of every free variable."""
         return self._unconstrain(np.concatenate([v.reshape(len(v), -1) for v in values], axis=1), self.w)
 
-    def evaluate(self, outputs: Sequence[Any], x: np.ndarray) -> list[np.ndarray]:
-        """Any functions of the model's random variables, at each row of x."""
+    def evaluate(self, outputs: Sequence[Any], x: np.ndarray, ndim: int = 0) -> list[np.ndarray]:
+        """Any functions of the model's random variables at each row of x, each with at least `ndim` further axes."""
         graph, key = self.graph, tuple(outputs)
         if key not in self._functions:
             values = self.terms.model.replace_rvs_by_values(list(outputs))
@@ -136,7 +141,8 @@ class Build:
                 "Leave large Deterministics out with var_names=."
             )
         flat = native(x, self.w)
-        return [slot.of(flat).astype(v.dtype, copy=False) for slot, v in zip(layout, outputs, strict=True)]
+        values = [slot.of(flat).astype(v.dtype, copy=False) for slot, v in zip(layout, outputs, strict=True)]
+        return [np.expand_dims(value, tuple(range(1, 2 + ndim - value.ndim))) for value in values]
 
     def draws(self, x: np.ndarray, chains: int, names: Sequence[str] | None) -> Draws:
         """Of these variables; by default all that PyMC or Bambi would keep."""
@@ -153,7 +159,6 @@ class Build:
     def signature(self) -> str:
         """The layout of x with a checksum of its labels, by which a fit's draws are matched to a model."""
         dims = [dim for slot in self.graph.layout for dim in self.labels.dims.get(slot.name, ())]
-        labels = zlib.crc32(
-            repr([self.labels.coords[dim].tolist() for dim in dims if dim in self.labels.coords]).encode()
-        )
+        coords = self.labels.coords
+        labels = zlib.crc32(repr([saveable(coords[dim]).tolist() for dim in dims if dim in coords]).encode())
         return ", ".join(f"{slot.name}{list(slot.shape)}" for slot in self.graph.layout) + f" (coords {labels:08x})"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pymc as pm
 
@@ -48,7 +49,7 @@ class CompiledModel(Model):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Machine code cannot be pickled, so another process compiles the model anew."""
-        return CompiledModel, (self.source.given, self.potentials)
+        return _unpickled, (self.source.pickled(), self.potentials)
 
     def __repr__(self) -> str:
         return f"Compiled model\n{self._build.terms}"
@@ -58,7 +59,8 @@ class CompiledModel(Model):
             raise TypeError("A PyMC or Bambi model holds its own data, so data must be None. Options are keyword-only.")
         if nan_policy != "raise":
             raise ValueError("nan_policy is for infocomp's own classes; PyMC imputes NaN in observed=.")
-        return SampledProblem(self, self.build, self.build.labels.weights(data_weights))
+        weights, own = self.build.labels.weights(data_weights), self.source.weights
+        return SampledProblem(self, self.build, own if weights is None else weights * (1 if own is None else own))
 
     def settings(self) -> Settings:
         build = self.build
@@ -120,3 +122,7 @@ class CompiledModel(Model):
     def grid(self, grids: dict[str, Any], previous: ModelGrid | None) -> ModelGrid:
         """A net's points and their prior, made anew if the model's data have changed."""
         return previous if previous and previous.build is self.build else ModelGrid(self.build, grids)
+
+
+def _unpickled(model: bytes, potentials: Mapping[str, str] | None) -> CompiledModel:
+    return CompiledModel(cloudpickle.loads(model), potentials)

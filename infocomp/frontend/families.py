@@ -13,8 +13,10 @@ from scipy import stats
 
 from infocomp import checks
 from infocomp.frontend.graph import random_function
+from infocomp.frontend.terms import is_discrete
 from infocomp.laws.base import Law
-from infocomp.laws.families import Family, Table, Wrapped
+from infocomp.laws.families import Family, Table
+from infocomp.laws.wrapped import Wrapped
 from infocomp.numerics.logspace import log
 
 # By the class of a random variable's op, from that op's own parameters.
@@ -33,6 +35,7 @@ _FAMILIES: dict[str, Callable[..., Law]] = {
     "GammaRV": lambda a, s: Family(stats.gamma, a=a, scale=s),
     "InvGammaRV": lambda a, s: Family(stats.invgamma, a=a, scale=s),
     "WeibullBetaRV": lambda c, s: Family(stats.weibull_min, c=c, scale=s),
+    "VonMisesRV": lambda m, kappa: Family(stats.vonmises, kappa=kappa, loc=m),
     "BetaRV": lambda a, b: Family(stats.beta, a=a, b=b),
     "TruncatedNormalRV": lambda m, s, a, b: Family(stats.truncnorm, a=(a - m) / s, b=(b - m) / s, loc=m, scale=s),
     "BernoulliRV": lambda p: Family(stats.bernoulli, p=p),
@@ -60,13 +63,13 @@ class _Standalone(Law):
     integrable = False
 
     def __init__(self, rv: Any) -> None:
-        self.rv, self.discrete = rv, not rv.dtype.startswith("float")
+        self.rv, self.discrete = rv, is_discrete(rv)
         shape, batch = tuple(rv.shape.eval(mode="FAST_COMPILE").tolist()), rv.ndim - rv.owner.op.ndim_supp
         self.shape, self.event_shape = shape[:batch], shape[batch:]
         self._functions: dict[Any, Any] = {}
 
     def _apply(self, function: Any, x: np.ndarray) -> np.ndarray:
-        """`pm.logp` or `pm.logcdf`."""
+        """`pm.logp`, `pm.logcdf` or `pm.logccdf`."""
         if function not in self._functions:
             value = pt.tensor(shape=(None, *self.shape, *self.event_shape), dtype=self.rv.dtype)
             self._functions[function] = pm.compile([value], function(self.rv, value), mode="FAST_COMPILE")
@@ -79,12 +82,18 @@ class _Standalone(Law):
         fractional = (x != np.floor(x)).any(axis=tuple(range(-len(self.event_shape), 0))) & self.discrete
         return np.where(fractional, -np.inf, self._apply(pm.logp, np.asarray(x)))
 
-    def cdf(self, x: Any) -> np.ndarray:
+    def _tail(self, function: Any, x: Any) -> np.ndarray:
         x = checks.floats(x, "x")
         try:
-            return np.exp(self._apply(pm.logcdf, np.floor(x).clip(-(2**53), 2**53) if self.discrete else x))
+            return np.exp(self._apply(function, np.floor(x).clip(-(2**53), 2**53) if self.discrete else x))
         except NotImplementedError:
             return super().cdf(x)
+
+    def cdf(self, x: Any) -> np.ndarray:
+        return self._tail(pm.logcdf, x)
+
+    def sf(self, x: Any) -> np.ndarray:
+        return self._tail(pm.logccdf, x)
 
     def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         many = change_dist_size(self.rv, size, expand=True)

@@ -25,9 +25,12 @@ from pytensor.graph.basic import clone_get_equiv
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import CauchyRV, LaplaceRV, LogisticRV, LogNormalRV, NormalRV, StudentTRV
 
+from infocomp.frontend import corrections, logs, operations
 from infocomp.frontend.terms import Terms
 
 MAX_PARAMETERS = 100_000
+# How far from the initial point each point of the probe lies.
+PROBE_STEPS = (0.0, 0.1, 1.0, -1.0)
 
 
 @dataclass(frozen=True)
@@ -109,17 +112,17 @@ class Graph:
         self.layout = slots([rv.name for rv in model.free_RVs], [v.shape for v in start])
         self.continuous = self.coordinates([rv for rv in model.free_RVs if rv.dtype.startswith("float")])
         self._samplers: dict[tuple[Any, ...], Any] = {}
+        self._priors: dict[Any, Any] = {}
         self.origin = np.concatenate([np.ravel(v) for v in start]).astype(float)
         if self.origin.size > MAX_PARAMETERS:
             raise ValueError(f"The model has {self.origin.size:,} parameters, above the limit of {MAX_PARAMETERS:,}.")
 
         owners = [*model.free_RVs, *terms.prior_potentials, *terms.tempered]
-        self.logp = dict(zip(owners, map(tensor, model.logp(owners, sum=False)), strict=True))
-        for rv, value in zip(model.free_RVs, self._values, strict=True):
-            if getattr(model.rvs_to_transforms[rv], "name", "") == "circular":
-                # PyMC samples an angle on the whole line. Copies of this window, 2π apart, sum to one.
-                window = pt.sigmoid(2 * (np.pi + tensor(value))) * pt.sigmoid(2 * (np.pi - tensor(value)))
-                self.logp[rv] = self.logp[rv] + pt.log(window) + np.log1p(-np.exp(-4 * np.pi))
+        densities = zip(owners, model.logp(owners, sum=False), strict=True)
+        self.logp = {owner: self._completed(owner, density) for owner, density in densities}
+        self.angles = [rv for rv in model.free_RVs if getattr(model.rvs_to_transforms[rv], "name", "") == "circular"]
+        for rv in self.angles:
+            self.logp[rv] = self.logp[rv] + corrections.circular_window(tensor(model.rvs_to_values[rv]))
         self.points = slots([t.name for t in terms.tempered], self.shapes([self.logp[t] for t in terms.tempered]))
         self.n = sum(slot.size for slot in self.points)
 
@@ -132,6 +135,11 @@ class Graph:
         self.hierarchical = self.coordinates([model.free_RVs[i] for i in families])
         first = self.n + self.hierarchical.size
         self.swapped = dict(zip(swappable, slots([""] * len(swappable), self.shapes(swappable), first), strict=True))
+
+    def _completed(self, term: Any, density: Any) -> Any:
+        """With any constant that an observed variable's log density lacks. A prior's is measured."""
+        constant = corrections.missing_constant(term) if term in self.terms.model.observed_RVs else None
+        return tensor(density) if constant is None else density + self.terms.model.replace_rvs_by_values([constant])[0]
 
     def _location_scale(self, rv: Any) -> list[Any] | None:
         """The location and scale of a variable whose scale depends on other variables."""
@@ -147,14 +155,57 @@ class Graph:
         owner = np.repeat([rv in rvs for rv in self.terms.model.free_RVs], [s.size for s in self.layout])
         return np.flatnonzero(owner)
 
-    def evaluate(self, outputs: Sequence[Any], x: np.ndarray | None = None, lenient: bool = False) -> list[np.ndarray]:
-        """At x or at the initial point, with no compilation. If `lenient`, invalid parameters give a density of 0."""
-        x = self.origin if x is None else x
+    def log_window(self, x: np.ndarray) -> np.ndarray:
+        """What was added to the log density of the angles, at each row of x."""
+        angles = x[:, self.coordinates(self.angles)]
+        return corrections.circular_window(angles, lambda z: np.logaddexp(0, z)).sum(axis=1)
+
+    @property
+    def probe_points(self) -> np.ndarray:
+        """A few fixed rows of x."""
+        x, free = np.tile(self.origin, (len(PROBE_STEPS), 1)), self.continuous
+        x[:, free] += np.outer(PROBE_STEPS, np.sin(1.0 + free))
+        return x
+
+    def interpreted(self, outputs: Sequence[Any], lenient: bool = False) -> Callable[[np.ndarray], list[np.ndarray]]:
+        """A function of x that needs no compilation. If `lenient`, invalid parameters give a density of 0."""
         with self.terms.model:
             make = pm.compile if lenient else pytensor.function
             function = make(self._values, list(outputs), mode="FAST_COMPILE", on_unused_input="ignore")
-        with np.errstate(all="ignore"):
+
+        @np.errstate(all="ignore")
+        def at(x: np.ndarray) -> list[np.ndarray]:
             return function(*(slot.of(x).astype(v.dtype) for slot, v in zip(self.layout, self._values, strict=True)))
+
+        return at
+
+    def evaluate(self, outputs: Sequence[Any], x: np.ndarray | None = None, lenient: bool = False) -> list[np.ndarray]:
+        """The same once, at x or at the initial point."""
+        return self.interpreted(outputs, lenient)(self.origin if x is None else x)
+
+    def excluded_by(self, x: np.ndarray) -> Any:
+        """The first free variable whose prior is zero at x, or None. Those after it may not be computable there."""
+        for rv in self.terms.model.free_RVs:
+            if rv not in self._priors:
+                self._priors[rv] = self.interpreted([self.logp[rv]], lenient=True)
+            if not np.isfinite(self._priors[rv](x)[0]).all():
+                return rv
+        return None
+
+    @cached_property
+    def smooth(self) -> bool:
+        """False if the density may jump as a continuous variable changes.
+
+        A known distribution by itself can only drop to zero, at an edge that samplers see. In a mixture, or in one that
+        is not known, the same comparison makes a jump, so their log densities are read too.
+        """
+        terms, model = self.terms, self.terms.model
+        unsure = [rv for rv in model.basic_RVs if not terms.verified(rv) or "MixtureRV" in terms.op_names(rv)]
+        behind = operations.value_ancestors([*model.basic_RVs, *model.potentials, *(self.logp[rv] for rv in unsure)])
+        nodes = (v.owner for v in behind if v.owner and not operations.is_random(v.owner.op))
+        steps = [node.outputs[0] for node in nodes if operations.may_jump(node)]
+        moving = [v for v in (*model.free_RVs, *self._values) if v.dtype.startswith("float")]
+        return not self.angles and set(operations.value_ancestors(steps, model.basic_RVs)).isdisjoint(moving)
 
     def failing(self) -> list[str]:
         """The terms that have no finite density at the initial point."""
@@ -210,15 +261,16 @@ class Graph:
         terms = transformed_conditional_logp(
             list(values), rvs_to_values={**model.rvs_to_values, **values}, rvs_to_transforms=model.rvs_to_transforms
         )
-        return [tensor(term) for term in terms]
+        return [self._completed(rv, term) for rv, term in zip(values, terms, strict=True)]
 
     def forward(self, fixed: Mapping[Any, Any]) -> Any:
         """The x at which some variables take given values, and the others are drawn from their prior."""
         model = self.terms.model
+        drawn = {rv: logs.for_drawing(rv, model.rvs_to_transforms[rv]) for rv in model.free_RVs if rv not in fixed}
         return joined(
             make_initial_point_expression(
                 free_rvs=model.free_RVs,
-                rvs_to_transforms=model.rvs_to_transforms,
+                rvs_to_transforms=model.rvs_to_transforms | drawn,
                 initval_strategies=fixed,
                 default_strategy="prior",
                 return_transformed=True,
@@ -254,13 +306,14 @@ class Graph:
         ]
         log_prior, log_lik, *pointwise = graph_replace([*sums, *(self.logp[t] for t in data)], values, strict=False)
         log_prior = sum((jacobians[t] for t in prior if t in jacobians), log_prior)
-        rewrites = ["lower_xtensor", "canonicalize", "stabilize"]
+        rewrites = ["canonicalize", "stabilize"]
         if not self.terms.model.check_bounds:
             rewrites.append("local_remove_check_parameter")
         outputs = self._frozen([log_prior, log_lik, joined(pointwise), *hierarchy])
         # Rewrites work in place, and would reach the parts that `self.logp` shares.
         copies = clone_get_equiv([], outputs, copy_inputs=False, copy_orphans=False)
-        log_prior, log_lik, flat, *hierarchy = rewrite_graph([copies[v] for v in outputs], include=rewrites)
+        outputs = rewrite_graph([copies[v] for v in outputs], include=["lower_xtensor"], custom_rewrite=logs.exact_logs)
+        log_prior, log_lik, flat, *hierarchy = rewrite_graph(outputs, include=rewrites)
         real = [piece for piece in pieces if piece.dtype.startswith("float")]
         gradients, differentiable = [], True
         for total in (log_prior, log_lik):

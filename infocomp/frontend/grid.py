@@ -45,7 +45,7 @@ class ModelGrid:
             widths = product(
                 {name: np.gradient(points) if points.size > 1 else np.ones(1) for name, (points, _) in axes.items()}
             )
-            logs = build.log_prior(self.x)
+            logs = build.log_density(build.terms.prior, self.x)
             self.log_prior = log_softmax(
                 np.nan_to_num(logs, nan=-np.inf, neginf=-np.inf) + sum(map(np.log, widths.values()))
             )

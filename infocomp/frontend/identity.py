@@ -56,7 +56,7 @@ def same_on_shared_rows(build: Build, other: Build) -> bool:
     rows = {v: np.resize(a, b.shape).astype(v.dtype) for v, a, b in zip(arrays(other), ours, theirs, strict=True)}
     replaced = {v: v.type.filter_variable(pytensor.tensor.constant(values)) for v, values in rows.items()}
     densities = graph_replace(list(other.graph.logp.values()), replaced, strict=False)
-    for x in build.probe_points:
+    for x in build.graph.probe_points:
         own = build.graph.evaluate(list(build.graph.logp.values()), x, lenient=True)
         for a, b in zip(own, other.graph.evaluate(densities, x, lenient=True), strict=True):
             if not np.allclose(a.ravel()[: b.size], b.ravel()[: a.size], rtol=1e-6, equal_nan=True):

@@ -1,6 +1,7 @@
-"""Put a PyMC model's names, dims and coords on arrays, in forms that netCDF and Zarr can save."""
+"""Put a PyMC model's names, dims and coords on arrays."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ from pymc.backends.arviz import find_constants, find_observations
 from pytensor.graph.traversal import ancestors
 
 from infocomp import checks
-from infocomp.core.arrays import Draws, saveable
-from infocomp.core.origin import Data, DataRecord
+from infocomp.core.arrays import Draws, as_coordinate
+from infocomp.core.origin import WITH_ATOMS, Data, DataRecord
+from infocomp.frontend.atoms import atom_rows
 from infocomp.frontend.graph import Graph
-from infocomp.frontend.terms import is_loss, value_of
+from infocomp.frontend.terms import is_discrete, is_loss, value_of
 from infocomp.numerics.fingerprint import fingerprint, weights_fingerprint
 
 
@@ -21,7 +23,7 @@ class Labels:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, model = graph, graph.terms.model
-        self.coords = {name: saveable(values) for name, values in model.coords.items() if values is not None}
+        self.coords = {name: as_coordinate(values) for name, values in model.coords.items() if values is not None}
         self.dims = {name: list(dims) for name, dims in model.named_vars_to_dims.items()}
         self.observed = {name: np.array(v) for name, v in find_observations(model).items()}
         self.constant = {name: np.array(v) for name, v in find_constants(model).items()}
@@ -87,16 +89,26 @@ class Labels:
             raise ValueError(f"{label} lacks some of the model's coordinates on {list(wanted)}.") from None
         return values.transpose(*(dim for dim in self.dims[name] if dim in values.dims)).values
 
+    @cached_property
+    def measure(self) -> str:
+        """What the likelihood is a density against. Two models' numbers compare only if this is the same."""
+        terms, kinds, masses = self.graph.terms, set(), []
+        for term, slot in zip(terms.tempered, self.graph.points, strict=True):
+            if term in terms.model.potentials:
+                kinds.add("loss" if is_loss(term) else "potential")
+            elif is_discrete(term):
+                kinds.add("mass")
+            else:
+                kinds.add("density")
+                masses.append(slot.start + np.flatnonzero(atom_rows(self.graph, term, self.observed[term.name])))
+        if "loss" in kinds:
+            return "loss"
+        rows = np.concatenate([np.zeros(0), *masses])
+        atoms = f"{WITH_ATOMS} at {rows.size} of the observations (rows {fingerprint(rows)[:8]})" if rows.size else ""
+        return " and ".join(sorted(kinds)) + atoms
+
     def record(self, weights: np.ndarray | None, prior_uses_data: str) -> DataRecord:
         """Describe the data."""
-        terms = self.graph.terms
-
-        def measure(term: Any) -> str:
-            if term in terms.model.potentials:
-                return "loss" if is_loss(term) else "potential"
-            return "density" if term.dtype.startswith("float") else "mass"
-
-        kinds = set(map(measure, terms.tempered))
         lumps = [
             slot.name
             for slot in self.graph.points
@@ -105,7 +117,7 @@ class Labels:
         return DataRecord(
             n=self.graph.n,
             fingerprint=fingerprint(self.responses),
-            measure="loss" if "loss" in kinds else " and ".join(sorted(kinds)),
+            measure=self.measure,
             prior_uses_data=prior_uses_data,
             weights_fingerprint=weights_fingerprint(weights),
             no_pointwise=", ".join(map(repr, lumps)),

@@ -7,18 +7,28 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pytensor.graph import graph_replace
+from scipy import sparse
 
 from infocomp import checks
 from infocomp.checks import Unsupported
 from infocomp.frontend.build import Build
+from infocomp.frontend.corrections import drawn_as
 from infocomp.frontend.families import known_law
 from infocomp.frontend.graph import Slot, joined, random_function, tensor
 from infocomp.frontend.new_data import with_data
+from infocomp.frontend.operations import value_ancestors
+from infocomp.frontend.terms import is_discrete, value_of
 from infocomp.laws.base import Law
 from infocomp.numerics.indices import blocks
 
 # The most numbers, draws × rows, in one parameter of a predictive.
 PREDICTIVE_LIMIT = 200_000_000
+# Rows are compared at this many values, under this many draws.
+PROBES = 8
+
+
+def _spread(rows: np.ndarray) -> np.ndarray:
+    return rows[np.unique(np.linspace(0, len(rows) - 1, PROBES).astype(int))]
 
 
 class ModelLaw(Law):
@@ -28,26 +38,43 @@ class ModelLaw(Law):
 
     def __init__(self, build: Build, rv: Any, x: np.ndarray, by_row: bool = False) -> None:
         self.build, self.rv, self.x, graph = build, rv, x, build.graph
-        self.discrete = not rv.dtype.startswith("float")
+        self.discrete = is_discrete(rv)
         example = build.labels.observed[rv.name]
         self._example, self._slot = example, Slot("", example.shape, x.shape[1])
         self._rows = graph.points[graph.terms.tempered.index(rv)].shape
         self.event_shape, self.shape = example.shape[len(self._rows) :], (len(x), *self._rows)
         self._value = build.terms.model.rvs_to_values[rv].type()
         self._logp = self._compile(graph.logp_at({rv: self._value})[0])
+        self._tails: dict[Any, Any] = {}
         # Censoring and hurdles put atoms among the reals, which a quadrature would miss.
         self.integrable = False
-        probes = example.reshape(-1, *self.event_shape)[[0, -1]].reshape(
-            2, 1, *[1] * len(self._rows), *self.event_shape
-        )
-        values = self._apply(self._logp, probes, x[:3]).reshape(2, len(x[:3]), -1)
-        if not by_row and np.allclose(values, values[..., :1], rtol=1e-12, atol=0):
+        if not by_row and self._rows_agree():
             self.shape = (len(x),)
+
+    def _rows_agree(self) -> bool:
+        """Whether all rows have one law. Nothing that feeds it may differ by row, nor may its values at some points."""
+        build, lengths = self.build, set(self._rows) - {1}
+        slots = dict(zip(build.terms.model.free_RVs, build.graph.layout, strict=True))
+        for source in value_ancestors(self.rv.owner.inputs, build.terms.model.basic_RVs):
+            if source in slots and lengths.intersection(slots[source].shape):
+                return False
+            held = source.owner is None and hasattr(source.type, "dtype")
+            values = build.labels.observed.get(source.name, value_of(source) if held else 0)
+            axes = [axis for axis, length in enumerate(np.shape(values)) if length in lengths]
+            if sparse.issparse(values) or any(np.any(values != np.take(values, [0], axis)) for axis in axes):
+                return False
+        seen, x = np.unique(self._example.reshape(-1, *self.event_shape), axis=0), _spread(self.x)
+        points = _spread(seen).reshape(-1, 1, *[1] * len(self._rows), *self.event_shape)
+        values = self._apply(self._logp, points, x).reshape(len(points), len(x), -1)
+        return np.allclose(values, values[..., :1], rtol=1e-12, atol=0, equal_nan=True)
 
     def _compile(self, output: Any) -> Any:
         graph = self.build.graph
         placed = graph_replace(joined([output]), {self._value: self._slot.symbol(graph.x, self._value)}, strict=False)
-        return self.build.native(graph.centred([placed])[0], np.r_[graph.origin, self._example.ravel()])
+        native = self.build.native(graph.centred([placed])[0], np.r_[graph.origin, self._example.ravel()])
+        # A value outside a finite support can be an index past its end.
+        native.tolerated += (IndexError,)
+        return native
 
     def _apply(self, native: Any, y: np.ndarray, x: np.ndarray) -> np.ndarray:
         shared = len(self.shape) == 1 and bool(self._rows)
@@ -83,21 +110,27 @@ class ModelLaw(Law):
         others = [rv for rv in model.basic_RVs if rv is not self.rv]
         return graph_replace(self.rv, dict(zip(others, model.replace_rvs_by_values(others), strict=True)), strict=False)
 
-    @cached_property
-    def _logcdf(self) -> Any:
-        try:
-            return self._compile(pm.logcdf(self._given_parents, self._value, warn_rvs=False))
-        except NotImplementedError:
-            raise Unsupported(f"PyMC has no cumulative distribution function for {self.rv.name!r}.") from None
+    def _tail(self, function: Any, x: Any) -> np.ndarray:
+        """`pm.logcdf` or `pm.logccdf`."""
+        if function not in self._tails:
+            try:
+                self._tails[function] = self._compile(function(self._given_parents, self._value, warn_rvs=False))
+            except NotImplementedError:
+                raise Unsupported(f"PyMC has no cumulative distribution function for {self.rv.name!r}.") from None
+        x = checks.floats(x, "x")
+        x = np.floor(x).clip(-(2**53), 2**53) if self.discrete else x
+        return np.exp(self._apply(self._tails[function], x, self.x))
 
     def cdf(self, x: Any) -> np.ndarray:
-        x = checks.floats(x, "x")
-        return np.exp(self._apply(self._logcdf, np.floor(x).clip(-(2**53), 2**53) if self.discrete else x, self.x))
+        return self._tail(pm.logcdf, x)
+
+    def sf(self, x: Any) -> np.ndarray:
+        return self._tail(pm.logccdf, x)
 
     @cached_property
     def _sampler(self) -> Callable[..., np.ndarray]:
         graph = self.build.graph
-        return random_function([graph.x, graph.w], graph.centred([tensor(self._given_parents)])[0])
+        return random_function([graph.x, graph.w], graph.centred([tensor(drawn_as(self._given_parents))])[0])
 
     def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         count = int(np.prod(size))
@@ -140,9 +173,9 @@ def observed_law(build: Build, x: np.ndarray, var_name: str | None, by_row: bool
     rv = observed_variable(build, var_name)
 
     def evaluate(parameters: Sequence[Any]) -> list[np.ndarray]:
-        probes = build.evaluate(parameters, x[:3])
+        probes = build.evaluate(parameters, x[:1])
         check_predictive_size(len(x), max(probe[0].size for probe in probes))
-        values, rows = build.evaluate(parameters, x), (slice(None), *[slice(1)] * rv.ndim)
+        values, rows = build.evaluate(parameters, x, rv.ndim), (slice(None), *[slice(1)] * rv.ndim)
         if not by_row and all((value == value[rows]).all() for value in values):
             return [value[np.index_exp[:] + (0,) * rv.ndim] for value in values]
         # The rows are those of the covariates, which pm.set_data may have changed without the response.

@@ -17,21 +17,29 @@ from infocomp import checks
 from infocomp.checks import Unsupported
 from infocomp.frontend.build import Build
 from infocomp.frontend.source import Source
+from infocomp.frontend.structure import bare
 
 type Sizes = dict[str, tuple[int, ...]]
 
 
 def holder(model: pm.Model, name: Any) -> Any:
-    """The pm.Data of this name, or the one that holds this observed variable's values; None if there is none."""
+    """The pm.Data of this name, or the one that holds this observed variable's very values; None if there is none."""
     variable = model.named_vars.get(name)
-    found = ancestors([model.rvs_to_values[variable]]) if variable in model.observed_RVs else [variable]
-    return next((v for v in found if isinstance(v, SharedVariable)), None)
+    if variable in model.observed_RVs:
+        variable = bare(model.rvs_to_values[variable])
+    return variable if isinstance(variable, SharedVariable) else None
+
+
+def sources(model: pm.Model, variable: Any) -> list[Any]:
+    """The arrays in pm.Data from which an observed variable's values are computed."""
+    behind = ancestors([model.rvs_to_values.get(variable, variable)])
+    return [v for v in behind if isinstance(v, SharedVariable) and getattr(v, "ndim", -1) >= min(1, variable.ndim)]
 
 
 def is_given(model: pm.Model, variable: Any, names: Container[str]) -> bool:
-    """Whether new data name a variable, or the pm.Data that holds its observed values."""
-    held = holder(model, variable.name)
-    return variable.name in names or (held is not None and held.name in names)
+    """Whether new data name a variable, or all the pm.Data behind its observed values."""
+    held = sources(model, variable)
+    return variable.name in names or (bool(held) and all(v.name in names for v in held))
 
 
 def view_of(model: pm.Model, **attributes: Any) -> pm.Model:

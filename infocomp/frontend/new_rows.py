@@ -11,7 +11,7 @@ from infocomp import checks
 from infocomp.checks import Unsupported
 from infocomp.frontend.build import Build
 from infocomp.frontend.laws import PREDICTIVE_LIMIT
-from infocomp.frontend.new_data import Sizes, covariates, holder, is_given, numbers_for, with_data
+from infocomp.frontend.new_data import Sizes, covariates, is_given, numbers_for, sources, with_data
 from infocomp.frontend.new_groups import coded, grown_sizes
 from infocomp.frontend.terms import value_of
 
@@ -77,15 +77,15 @@ def _keeps_old_rows(build: Build, arrays: Arrays, sizes: Sizes, terms: list[Any]
     """Whether the first half of the old rows keep their likelihood without the rest, and beside the new groups."""
     model = build.terms.model
     by_row = [*covariates(build, build.terms.tempered), *model.observed_RVs]
-    by_row += [holder(model, rv.name) for rv in model.observed_RVs]
+    by_row += [held for rv in model.observed_RVs for held in sources(model, rv)]
     old = {name: _old(build, name) for name in arrays}
     half = {
         name: values[: (len(values) + 1) // 2] if model[name] in by_row else np.resize(values, arrays[name].shape)
         for name, values in old.items()
     }
     try:
-        trial, x = with_data(build, half, sizes), build.probe_points[-1]
-        wide = trial.probe_points[-1]
+        trial, x = with_data(build, half, sizes), build.graph.probe_points[-1]
+        wide = trial.graph.probe_points[-1]
         wide[_places(build, trial)] = x
         before = build.graph.evaluate([build.graph.logp[term] for term in terms], x, lenient=True)
         after = trial.graph.evaluate([trial.graph.logp[trial.terms.model[t.name]] for t in terms], wide, lenient=True)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 
+from infocomp import checks
 from infocomp.core.arrays import Draws
 from infocomp.core.model import BLOCK, Binding, Posterior
 from infocomp.core.origin import other_model
@@ -16,6 +17,7 @@ from infocomp.core.run import Run
 from infocomp.frontend import new_data
 from infocomp.frontend.build import Build
 from infocomp.frontend.families import known_law
+from infocomp.frontend.hierarchy import top_level
 from infocomp.frontend.identity import same_on_shared_rows
 from infocomp.frontend.laws import observed_law, observed_variable
 from infocomp.frontend.new_groups import refuse_unseen_groups
@@ -116,8 +118,17 @@ class SampledPosterior(Posterior[Any, Any]):
         means = build.unconstrain([np.tensordot(np.exp(log_weights).T, values, 1) for values in draws])
         return np.diagonal(build.target.pointwise(means, rows))
 
-    def log_prior(self) -> np.ndarray:
-        return self.problem.build.log_prior(self.x)
+    def scaled_terms(self, prior: Any, likelihood: Any) -> tuple[np.ndarray, np.ndarray, dict[str, list[str]]]:
+        build, log_lik = self.problem.build, self.log_lik
+        terms, points = {term.name: term for term in build.terms.prior}, build.graph.points
+        prior = [term.name for term in top_level(build.terms)] if prior is None else prior
+        prior, tempered = checks.choices(prior, "prior_var_names", list(terms)), [slot.name for slot in points]
+        if likelihood is not None:
+            tempered = checks.choices(likelihood, "likelihood_var_names", tempered)
+            chosen = np.repeat([slot.name in tempered for slot in points], [slot.size for slot in points])
+            log_lik = build.target.weighted(self.problem.point_weights * chosen).evaluate(self.x).log_lik
+        log_prior = build.log_density([terms[name] for name in dict.fromkeys(prior)], self.x)
+        return log_prior, log_lik, {"prior_var_names": prior, "likelihood_var_names": tempered}
 
     def prior_marginals(self, names: Sequence[str], run: Run) -> Iterator[tuple[str, Law | np.ndarray]]:
         build = self.problem.build
@@ -125,15 +136,15 @@ class SampledPosterior(Posterior[Any, Any]):
         x = build.prior.draw(PRIOR_DRAWS, run.rng)
         draws = build.draws(x, 1, names)
 
-        def evaluate(parameters: Sequence[Any]) -> list[np.ndarray]:
-            return build.evaluate(parameters, x[: PARENT_DRAWS if build.terms.parents(parameters) else 1])
+        def evaluate(parameters: Sequence[Any], ndim: int) -> list[np.ndarray]:
+            return build.evaluate(parameters, x[: PARENT_DRAWS if build.terms.parents(parameters) else 1], ndim)
 
         for name in names:
             rv = build.terms.model[name]
             plain = (
                 rv in build.terms.model.free_RVs and rv not in build.prior.block and name not in build.source.shifted
             )
-            yield name, (known_law(rv, evaluate) if plain else None) or draws[name]
+            yield name, (known_law(rv, partial(evaluate, ndim=rv.ndim)) if plain else None) or draws[name]
 
 
 def _in_parts(build: Build, x: np.ndarray) -> Iterator[np.ndarray]:

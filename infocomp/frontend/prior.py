@@ -5,7 +5,9 @@ without their constant) form, with their ancestors, a *block*. Only the block is
 numerically; everything else is drawn given it.
 """
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +16,12 @@ from infocomp.core.run import Run
 from infocomp.frontend.graph import Graph
 from infocomp.frontend.targets import compile_target
 from infocomp.samplers import nuts, smc
-from infocomp.samplers.target import Prior, Sample
+from infocomp.samplers.diagnosis import ROUNDING
+from infocomp.samplers.target import Prior, Sample, Target
 
 POOL = 256
+# This many draws of zero density are traced to their variable.
+LOOKED_INTO = 4
 # The draws of a chain for the block, at a first try and after slow mixing.
 BLOCK_DRAWS = (4000, 12_000)
 
@@ -24,45 +29,51 @@ BLOCK_DRAWS = (4000, 12_000)
 class ModelPrior(Prior):
     """The prior of one compiled model. Its own randomness has a fixed seed, so it can be cached."""
 
-    def __init__(self, graph: Graph, w: np.ndarray) -> None:
-        self.graph, self.terms, self.w = graph, graph.terms, w
+    def __init__(self, graph: Graph, w: np.ndarray, target: Callable[[], Target]) -> None:
+        self.graph, self.terms, self.w, self._target = graph, graph.terms, w, target
         self.block = self.terms.parents([*self.terms.unnormalised, *self.terms.prior_potentials])
 
-    def _forward(self, fixed: list, size: int, rng: np.random.Generator) -> np.ndarray:
-        """Draws of the other variables, with those `fixed` at the initial point."""
-        return self.graph.draw(fixed, np.tile(self.graph.origin, (size, 1)), self.w, rng)
+    def _forward(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        return self.graph.draw([], np.tile(self.graph.origin, (size, 1)), self.w, rng)
 
-    @cached_property
-    def _trial(self) -> np.ndarray:
-        """Forward draws, after adding to the block each variable whose transform excludes some of them."""
-        while True:
-            try:
-                x = self._forward(self.block, POOL, np.random.default_rng(0))
-            except ValueError as error:
-                if (failing := self.graph.failing()) or self.graph.continuous.size < self.graph.origin.size:
-                    cause = (
-                        f"At the initial point the terms that fail are {failing}." if failing else "Bound its prior."
-                    )
-                    raise ValueError(
-                        f"A draw from the prior has a parameter that is NaN or out of range. {cause}"
-                    ) from error
-                # The density is zero there, as for a scale with a normal prior, so the whole prior needs normalising.
-                self.block = list(self.terms.model.free_RVs)
-                continue
-            # NaN marks a value outside a transform's range; ±inf is only overflow, and spoils what follows.
-            first = np.argmax(~np.isfinite(x), axis=1)
-            outside = first[np.isnan(x[np.arange(POOL), first])]
-            rvs = self.terms.model.free_RVs
-            cut = [
-                rv
-                for rv, slot in zip(rvs, self.graph.layout, strict=True)
-                if rv not in self.block
-                and getattr(self.terms.model.rvs_to_transforms[rv], "name", "simplex") != "simplex"
-                and ((slot.start <= outside) & (outside < slot.span.stop)).any()
-            ]
-            if not cut:
-                return x
+    def _given_block(self, sample: Sample, size: int, rng: np.random.Generator) -> np.ndarray:
+        rows = rng.choice(len(sample.points), size, replace=size > len(sample.points))
+        return self.graph.draw(self.block, sample.target.centred(sample.points[rows]), self.w, rng)
+
+    def _losing_mass(self, x: np.ndarray) -> list[Any]:
+        """The variables whose transform excludes some of these draws, or whose parameters are out of range in some."""
+        graph, model = self.graph, self.terms.model
+        owners = np.repeat(np.arange(len(graph.layout)), [slot.size for slot in graph.layout])
+        transformed = np.array([model.rvs_to_transforms[rv] is not None for rv in model.free_RVs])[owners]
+        # NaN marks a value outside a transform's range. Overflow is no fault, and spoils what follows.
+        odd = ~np.isfinite(x) | (transformed & (np.abs(x) > ROUNDING))
+        first = np.argmax(odd, axis=1)
+        outside = [model.free_RVs[i] for i in np.unique(owners[first[np.isnan(x[np.arange(len(x)), first])]])]
+        found = [rv for rv in outside if getattr(model.rvs_to_transforms[rv], "name", "") != "simplex"]
+        if any(rv not in self.block and self.terms.parents([rv]) != [rv] for rv in model.free_RVs):
+            x = x[~odd.any(axis=1)]
+            impossible = x[np.isneginf(self._target().lenient().place(x).value(0))]
+            found += [graph.excluded_by(row) for row in impossible[:LOOKED_INTO]]
+        return [rv for rv in found if rv is not None and rv not in self.block]
+
+    def _trial(self, sample: Sample | None) -> np.ndarray | None:
+        """Draws given the block, or given its initial point. None if they showed that the block must grow."""
+        graph, rng = self.graph, np.random.default_rng(0)
+        try:
+            origins = np.tile(graph.origin, (POOL, 1))
+            x = self._given_block(sample, POOL, rng) if sample else graph.draw(self.block, origins, self.w, rng)
+        except ValueError as error:
+            if (failing := graph.failing()) or graph.continuous.size < graph.origin.size:
+                cause = f"At the initial point the terms that fail are {failing}." if failing else "Bound its prior."
+                raise ValueError(
+                    f"A draw from the prior has a parameter that is NaN or out of range. {cause}"
+                ) from error
+            # The density is zero there, as for a scale with a normal prior, so the whole prior needs normalising.
+            self.block = list(self.terms.model.free_RVs)
+            return None
+        if cut := self._losing_mass(x):
             self.block = self.terms.parents([*self.block, *cut])
+        return None if cut else x
 
     def _sample_block(self, run: Run) -> Sample | None:
         if any(not rv.dtype.startswith("float") for rv in self.block):
@@ -70,23 +81,33 @@ class ModelPrior(Prior):
                 return None
             # Only Potentials stand between forward draws and the prior, so they are annealed in.
             target = compile_target(self.graph, self.block, self.terms.prior_potentials, self.w)
-            x = self._forward([], smc.population_size(run), run.rng)
+            x = self._forward(smc.population_size(run), run.rng)
             *_, population = smc.anneal(target, x, [1.0], run)
             return smc.finish(population, [])
         target = compile_target(self.graph, [*self.block, *self.terms.prior_potentials], [], self.w)
-        starts = target.starting_points(1.0, run.rng, lambda: self._forward([], POOL, run.rng))
+        starts = target.starting_points(1.0, run.rng, lambda: self._forward(POOL, run.rng))
         return nuts.assess_and_retry(nuts.sample_with_pilot(target, 1.0, starts, run), run)
 
     @cached_property
-    def _normalised(self) -> tuple[Sample | None, str]:
-        constrained = self.terms.parents(self.terms.prior_potentials)
+    def _normalised(self) -> tuple[Sample | None, str, np.ndarray]:
+        """Draws of the block; why the prior is not proper, if it is not; and the pool."""
+        constrained, origin = self.terms.parents(self.terms.prior_potentials), self.graph.origin[None]
         if flat := [rv.name for rv in self.terms.flat if rv not in constrained]:
-            return None, f"The prior of {', '.join(map(repr, flat))} is improper, so KL and ln Z do not exist."
-        self._trial  # noqa: B018  (settles the block)
-        if not self.block and not self.terms.prior_potentials:
-            return None, ""
-        if not self.block:
-            return None, "A prior Potential depends on no variable. Remove it: it cancels from the posterior."
+            return None, f"The prior of {', '.join(map(repr, flat))} is improper, so KL and ln Z do not exist.", origin
+        if self.terms.prior_potentials and not self.block:
+            return None, "A prior Potential depends on no variable. Remove it: it cancels from the posterior.", origin
+        while True:
+            if (pool := self._trial(None)) is None:
+                continue
+            if not self.block:
+                return None, "", pool
+            sample, failure = self._normalise_block()
+            if failure:
+                return None, failure, origin
+            if (pool := self._trial(sample)) is not None:
+                return sample, "", pool
+
+    def _normalise_block(self) -> tuple[Sample | None, str]:
         for draws in BLOCK_DRAWS:
             sample = self._sample_block(Run(draws=draws, rng=np.random.default_rng(0), progressbar=False))
             if sample is not None and not sample.doubts:
@@ -104,19 +125,14 @@ class ModelPrior(Prior):
 
     @property
     def log_mass(self) -> tuple[float, float]:
-        sample, failure = self._normalised
+        sample, failure, _ = self._normalised
         return (np.nan, np.nan) if failure else (0.0, 0.0) if sample is None else sample.log_z
 
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
         sample = self._normalised[0]
-        if sample is None:
-            return self._forward([], size, rng)
-        rows = rng.choice(len(sample.points), size, replace=size > len(sample.points))
-        return self.graph.draw(self.block, sample.target.centred(sample.points[rows]), self.w, rng)
+        return self._forward(size, rng) if sample is None else self._given_block(sample, size, rng)
 
-    @cached_property
+    @property
     def pool(self) -> np.ndarray:
         """Only the initial point if the prior is improper."""
-        if self.doubts:
-            return self.graph.origin[None]
-        return self.draw(POOL, np.random.default_rng(0)) if self.block else self._trial
+        return self._normalised[2]

@@ -89,9 +89,12 @@ class SampledProblem(Problem):
     def _of_sample(self, sample: Sample, complexity: Complexity, run: Run) -> Posterior:
         """As many draws as the user asked for, evenly through the sample."""
         points = sample.points[np.arange(run.size) * len(sample.points) // run.size]
-        found = self._posterior(complexity, sample.target.centred(points), points.log_lik, run.chains)
+        x = sample.target.centred(points)
+        found = self._posterior(complexity, x, points.log_lik, run.chains)
         found.method, found.notes = METHODS[sample.method], {"sampler": sample.method, **found.notes}
-        found.statistics = {"lp": points.value(sample.beta), "diverging": np.zeros(run.size, bool), **sample.statistics}
+        # As in PyMC, `lp` is the density of the model's own unconstrained variables.
+        lp = points.value(sample.beta) - points.hierarchy[1] @ sample.target.c - self.build.graph.log_window(x)
+        found.statistics = {"lp": lp, "diverging": np.zeros(run.size, bool), **sample.statistics}
         return found
 
     @exclusive

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import cloudpickle
+import numpy as np
 import pymc as pm
 
 from infocomp.core.arrays import Draws
@@ -11,6 +13,8 @@ class Source:
     """A PyMC model is used as it is."""
 
     prior_uses_data = ""
+    # One per observation, if the model itself has any.
+    weights: np.ndarray | None = None
 
     def __init__(self, model: pm.Model) -> None:
         self.model = self.given = model
@@ -21,6 +25,10 @@ class Source:
         self.shifted: set[str] = set()
         # Deterministics that the user thinks of as parameters.
         self.coefficients: set[str] = set()
+
+    def pickled(self) -> bytes:
+        """The user's model, for another process."""
+        return cloudpickle.dumps(self.given)
 
     def reported(self, draws: Draws) -> Draws:
         """The draws as the user's model names them."""

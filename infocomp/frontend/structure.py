@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor import scalar
-from pytensor.compile.ops import FromFunctionOp, ViewOp
+from pytensor.compile.ops import ViewOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
@@ -22,7 +22,8 @@ from scipy import sparse
 
 from infocomp.core.origin import Settings, other_model
 from infocomp.frontend.graph import Graph
-from infocomp.frontend.terms import OWN_MODULES, value_of
+from infocomp.frontend.operations import CUSTOM, is_black_box, names_of
+from infocomp.frontend.terms import value_of
 from infocomp.numerics.fingerprint import checksum
 
 # These change only a type or a shape, or check a value, and so come and go with the shape and dtype of the data.
@@ -86,8 +87,7 @@ def _arguments(node: Any) -> list[Any]:
 
 def _word(variable: Any) -> str:
     op = variable.owner.op
-    custom = isinstance(op, FromFunctionOp) or "Custom" in str(type(op).__mro__)
-    if custom or not type(op).__module__.startswith(OWN_MODULES):
+    if is_black_box(op) or names_of(op) & CUSTOM:
         return BLACK_BOX
     # An operation's name leaves out options such as an autoregression's constant term.
     options = sorted(

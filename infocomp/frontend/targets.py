@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,21 +15,41 @@ from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
 from infocomp import checks
 from infocomp.core.run import Run
 from infocomp.frontend.graph import Graph
+from infocomp.frontend.operations import is_black_box, nodes_behind
 from infocomp.numerics import threads
-from infocomp.samplers.native import Native
+from infocomp.samplers.native import NUMERICAL, Native
 from infocomp.samplers.target import Sample, Target
+
+# How PyTensor says that an operation will run in Python.
+OBJECT_MODE = "Numba will use object mode"
 
 
 def compile_native(graph: Graph, outputs: Sequence[Any], x: np.ndarray, w: np.ndarray) -> Native:
     """Two vectors as a function of x and w, with an example of each."""
-    with graph.terms.model, warnings.catch_warnings():
+    with graph.terms.model, warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("ignore", "Cannot cache compiled function")
+        warnings.filterwarnings("always", OBJECT_MODE)
         function = pm.compile([graph.x, graph.w], list(outputs), mode="NUMBA", on_unused_input="ignore")
         if function.get_shared():
             raise ValueError("The model's log density or a Deterministic draws random numbers of its own.")
         with checks.borrowed("pytensor", "the Numba function inside a compiled function"):
             jitted = function.vm.jit_fn
-        return Native(jitted, x, w)
+        others = [warning for warning in caught if not str(warning.message).startswith(OBJECT_MODE)]
+        foreign = any(is_black_box(node.op) for node in nodes_behind(outputs))
+        # Whatever a user's own code raises is reported.
+        tolerated = () if foreign else NUMERICAL
+        native = Native(jitted, x, w, foreign or len(others) < len(caught), tolerated)
+    for warning in others:
+        warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+    native.allowed = partial(_prior_allows, graph)
+    return native
+
+
+def _prior_allows(graph: Graph, x: np.ndarray) -> bool:
+    """If the prior itself raises an exception, that is the model's fault too."""
+    with suppress(Exception):
+        return graph.excluded_by(x[: graph.origin.size]) is None
+    return True
 
 
 def compile_target(graph: Graph, prior: Sequence[Any], tempered: Sequence[Any], w: np.ndarray) -> Target:
@@ -51,8 +72,9 @@ def compile_target(graph: Graph, prior: Sequence[Any], tempered: Sequence[Any], 
         hierarchical=graph.hierarchical,
         discrete=discrete,
         levels=levels[discrete],
+        transformed=graph.coordinates([rv for rv in model.free_RVs if model.rvs_to_transforms[rv]]),
         differentiable=differentiable,
-        smooth=differentiable and graph.terms.smooth,
+        smooth=differentiable and graph.smooth,
         failing=graph.failing,
         step_methods=partial(_step_methods, graph),
     )
@@ -61,10 +83,10 @@ def compile_target(graph: Graph, prior: Sequence[Any], tempered: Sequence[Any], 
 def _step_methods(graph: Graph, target: Target, beta: float, start: np.ndarray, run: Run) -> Sample:
     """Draw from a stand-in model with flat variables of the right kinds and the target as its one Potential."""
     target, terms = target.non_centred(0.0), graph.terms
-    log_prior = sum(graph.logp[t].sum() for t in [*terms.model.free_RVs, *terms.prior_potentials])
+    log_prior = sum(graph.logp[t].sum() for t in terms.prior)
     (density,) = graph.centred([log_prior + beta * sum(graph.weighted(t) for t in terms.tempered)])
     levels = dict(zip(target.discrete, target.levels, strict=True))
-    with pm.Model() as model:
+    with pm.Model(model=None) as model:
         for slot in graph.layout:
             name, level = f"v{len(model.free_RVs)}", levels.get(slot.start)
             options = {"shape": slot.size, "initval": start[slot.span].astype(float if level is None else int)}

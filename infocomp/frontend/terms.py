@@ -7,39 +7,16 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.data import MinibatchOp
-from pymc.distributions.distribution import PartialObservedRV, SymbolicRandomVariable
+from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.simulator import SimulatorRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor import scalar
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.extra_ops import SearchsortedOp
-from pytensor.tensor.math import Argmax
-from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.shape import Shape, Shape_i
-from pytensor.tensor.sort import ArgSortOp
 
 from infocomp import checks
-
-# Where the operations of PyMC itself are defined.
-OWN_MODULES = ("pymc.", "pytensor.", "abc")
-IMPROPER = {"FlatRV", "HalfFlatRV"}
-# Distributions whose log density may lack its constant, or is not a density on the sampler's space.
-UNNORMALISED = {
-    "CustomDistRV",
-    "CustomSymbolicDistRV",
-    "LKJCorrRV",
-    "WishartRV",
-    "CARRV",
-    "ICARRV",
-}
-PLAIN_TRANSFORMS = {"log", "logodds", "interval", "simplex", "zerosum", "log_exp_m1", "cholesky-cov-packed"}
-STEPS = (
-    *(scalar.LT, scalar.GT, scalar.LE, scalar.GE, scalar.Sign, scalar.Mod, scalar.IntDiv),
-    *(scalar.Floor, scalar.Ceil, scalar.Trunc, scalar.RoundHalfToEven, scalar.RoundHalfAwayFromZero),
-    *(Argmax, ArgSortOp, SearchsortedOp),
-)
+from infocomp.frontend import operations
 
 
 @dataclass(frozen=True)
@@ -91,16 +68,32 @@ class Terms:
                 )
             if isinstance(op, SimulatorRV):
                 raise ValueError(f"{rv.name!r} is a Simulator, whose likelihood is random and has no fixed value.")
+            joint = [free.name for free in model.free_RVs if free.owner is rv.owner]
+            if joint and not isinstance(op, PartialObservedRV):
+                raise ValueError(
+                    f"{rv.name!r} and the free variable {joint[0]!r} share one log density, as after marginalizing a "
+                    "variable that feeds both. Its likelihood cannot be tempered apart from the prior. Keep that "
+                    "variable in the model."
+                )
+            if "ICARRV" in self.op_names(rv) or "CARRV" in self.op_names(rv) - operations.names_of(op):
+                raise ValueError(
+                    f"{rv.name!r} is an observed ICAR, or has a CAR inside it. PyMC's log density for it is not "
+                    "normalised, so it is no likelihood. Use CAR by itself, or MvNormal."
+                )
 
     def own_ops(self, rv: Any) -> list[Any]:
         """The random ops that make up one variable's distribution, such as a mixture and its components."""
         others = set(self.model.basic_RVs) - {rv}
         nodes = (v.owner for v in ancestors([rv], blockers=others) if v.owner and v not in others)
-        return [node.op for node in nodes if isinstance(node.op, RNGConsumerOp | SymbolicRandomVariable)]
+        ops = [node.op for node in nodes if operations.is_random(node.op)]
+        return ops + [op.base_rv_op for op in ops if hasattr(op, "base_rv_op")]
 
-    def _op_names(self, rv: Any) -> set[str]:
-        ops = [getattr(op, "core_op", op) for op in self.own_ops(rv)]
-        return {base.__name__ for op in ops for base in type(op).__mro__}
+    def op_names(self, rv: Any) -> set[str]:
+        return set().union(*map(operations.names_of, self.own_ops(rv)))
+
+    def verified(self, rv: Any) -> bool:
+        """Whether a variable's distribution is made of known ones."""
+        return all(map(operations.is_verified, self.own_ops(rv)))
 
     def parents(self, variables: Iterable[Any]) -> list[Any]:
         """The free variables among these and behind them, in the model's order."""
@@ -108,49 +101,33 @@ class Terms:
         return [rv for rv in self.model.free_RVs if rv in found]
 
     @property
+    def prior(self) -> list[Any]:
+        """The terms that are not tempered."""
+        return [*self.model.free_RVs, *self.prior_potentials]
+
+    @property
     def flat(self) -> list[Any]:
         """Variables with a flat prior."""
-        return [rv for rv in self.model.free_RVs if self._op_names(rv) & IMPROPER]
+        return [rv for rv in self.model.free_RVs if self.op_names(rv) & operations.IMPROPER]
 
     @property
     def unnormalised(self) -> list[Any]:
         """Variables whose term may not integrate to one, or whose forward draws do not follow it."""
 
         def suspect(rv: Any) -> bool:
-            transform = self.model.rvs_to_transforms[rv]
-            foreign = any(not type(op).__module__.startswith(OWN_MODULES) for op in self.own_ops(rv))
-            return (
-                foreign
-                or bool(self._op_names(rv) & (UNNORMALISED | IMPROPER))
-                or (transform is not None and transform.name not in PLAIN_TRANSFORMS)
-                or not set(ancestors([rv])).isdisjoint(self.model.observed_RVs)
-            )
+            plain = self.verified(rv) and operations.keeps_mass(rv, self.model.rvs_to_transforms[rv])
+            return not plain or not set(ancestors([rv])).isdisjoint(self.model.observed_RVs)
 
         return [rv for rv in self.model.free_RVs if suspect(rv)]
-
-    @property
-    def smooth(self) -> bool:
-        """False if the model rounds or compares a continuous variable, which can make its density jump."""
-        model = self.model
-        steps = [
-            v
-            for v in ancestors([*model.basic_RVs, *model.potentials])
-            if v.owner and v not in model.basic_RVs and isinstance(getattr(v.owner.op, "scalar_op", v.owner.op), STEPS)
-        ]
-        return not any(rv.dtype.startswith("float") for rv in self.parents(steps))
 
     @property
     def prior_uses_data(self) -> str:
         """A note if the observed values, held in pm.Data, also enter the prior."""
         values = [self.model.rvs_to_values[rv] for rv in self.model.observed_RVs]
         held = {v for v in ancestors(values) if isinstance(v, SharedVariable)}
-        shapes = [
-            v
-            for v in ancestors([*self.model.free_RVs, *self.prior_potentials])
-            if v.owner and isinstance(v.owner.op, Shape | Shape_i)
-        ]
+        shapes = [v for v in ancestors(self.prior) if v.owner and isinstance(v.owner.op, Shape | Shape_i)]
         blockers = [*shapes, *self.model.observed_RVs]
-        used = not held.isdisjoint(ancestors([*self.model.free_RVs, *self.prior_potentials], blockers=blockers))
+        used = not held.isdisjoint(ancestors(self.prior, blockers=blockers))
         return "The prior is a function of the observed data." if used else ""
 
     def data(self) -> list[Any]:
@@ -176,7 +153,13 @@ class Terms:
         def names(variables: list[Any]) -> str:
             return ", ".join(v.name + " (Potential)" * (v in self.model.potentials) for v in variables)
 
-        return f"prior:    {names(self.model.free_RVs + self.prior_potentials)}\ntempered: {names(self.tempered)}"
+        return f"prior:    {names(self.prior)}\ntempered: {names(self.tempered)}"
+
+
+def is_discrete(rv: Any) -> bool:
+    """Whether a variable has only masses. A count stays one when a float bound censors it."""
+    censored = "CensoredRV" in operations.names_of(rv.owner.op)
+    return not rv.dtype.startswith("float") or (censored and is_discrete(rv.owner.inputs[0]))
 
 
 def value_of(variable: Any) -> np.ndarray:

@@ -18,6 +18,7 @@ from infocomp.core.arrays import Draws
 from infocomp.core.capabilities import BoundedLikelihood, Listed, Nonparametric, Sampled, offers
 from infocomp.core.doubts import explain
 from infocomp.core.model import Model, Posterior
+from infocomp.core.origin import WITH_ATOMS
 from infocomp.format.groups import dataset
 from infocomp.guarantees.bounds import bounded_loss
 from infocomp.numerics.montecarlo import mcse
@@ -197,7 +198,7 @@ def certify(
     assumptions = ["The observations are independent and identically distributed, and the prior was fixed in advance."]
     assumptions.append(approximation)
     if loss is None:
-        if problem.record.measure not in ("mass", "density"):
+        if problem.record.measure.partition(WITH_ATOMS)[0] not in ("mass", "density"):
             raise Unsupported("A divergence needs a likelihood. Certify the loss itself with loss= and loss_range=.")
         ceiling, assumption = _ceiling(posterior, family, max_density, lipschitz, support)
         assumptions.append(assumption)

@@ -19,6 +19,8 @@ class Law:
     discrete = False
     # False where a sum or a quadrature over single numbers cannot integrate the law.
     integrable = True
+    # A density of angles repeats along the line, and counts only between the ends of its support.
+    periodic = False
     # The work of one log density, against that of a simple formula.
     cost = 1.0
 
@@ -131,7 +133,7 @@ class Selected(Law):
         self.whole, self.index, self.shape = whole, np.asarray(index), np.shape(index)
         self.discrete = whole.discrete
         self.event_shape = whole.event_shape
-        self.integrable = whole.integrable
+        self.integrable, self.periodic = whole.integrable, whole.periodic
 
     def _pick(self, values: np.ndarray) -> np.ndarray:
         flat = values.reshape(*values.shape[: values.ndim - len(self.whole.shape)], -1)
@@ -144,6 +146,9 @@ class Selected(Law):
 
     def cdf(self, x: Any) -> np.ndarray:
         return self._pick(self.whole.cdf(self.batch_axes(np.asarray(x), len(self.whole.shape))))
+
+    def sf(self, x: Any) -> np.ndarray:
+        return self._pick(self.whole.sf(self.batch_axes(np.asarray(x), len(self.whole.shape))))
 
     def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         index = np.broadcast_to(self.index, size + self.shape).ravel()
@@ -168,6 +173,7 @@ class Stack(Law):
         self.discrete = laws[0].discrete
         self.event_shape = laws[0].event_shape
         self.integrable = all(law.integrable for law in laws)
+        self.periodic = any(law.periodic for law in laws)
 
     def _each(self, method: str, x: Any) -> np.ndarray:
         x = np.asarray(x, dtype=float)
@@ -190,6 +196,9 @@ class Stack(Law):
 
     def cdf(self, x: Any) -> np.ndarray:
         return self._each("cdf", x)
+
+    def sf(self, x: Any) -> np.ndarray:
+        return self._each("sf", x)
 
     def support(self) -> tuple[Any, Any]:
         ends = np.array([law.support() for law in self.laws])[self.index]

@@ -23,6 +23,7 @@ _REACH = 1.5
 _WIDTH = 1.17
 # The interval ends at asinh(z) = 700, just inside the range of floats.
 _ANGLE = 2 * np.arctan(700 / _REACH)
+_FAR = 1e4
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ class Coordinate:
         with np.errstate(over="ignore"):
             t = (x - self.centre) / self.scale
         if self.kind == STUDENT:
-            return (1 + np.sin(np.arctan(t / _WIDTH))) / 2
+            # Far to the left the sum cancels, and its leading terms are exact to rounding.
+            far = (_WIDTH / 2 / np.minimum(t, -_FAR)) ** 2 / (1 + 0.75 * (_WIDTH / np.minimum(t, -_FAR)) ** 2)
+            return np.where(t < -_FAR, far, (1 + np.sin(np.arctan(t / _WIDTH))) / 2)
         if self.kind == UNIT:
             return 0.5 + np.arctan(np.arcsinh(t) / _REACH) / _ANGLE
         return t if self.kind == LINEAR else np.arcsinh(t)
@@ -53,6 +56,10 @@ class Coordinate:
             if self.kind == UNIT:
                 t = np.where(np.abs(t - 0.5) < 0.5, _REACH * np.tan(_ANGLE * (t - 0.5)), np.copysign(np.inf, t - 0.5))
             return self.centre + self.scale * (t if self.kind == LINEAR else np.sinh(t))
+
+    def mirrored(self, t: np.ndarray) -> np.ndarray:
+        """Where the points t lie once x and the centre have changed sign."""
+        return -t if self.kind in (LINEAR, ASINH) else 1 - t
 
     def log_slope(self, x: np.ndarray) -> np.ndarray:
         """ln dt/dx."""
@@ -215,6 +222,21 @@ class Boxes(Law):
 
     def cdf(self, x: Any) -> np.ndarray:
         return super().cdf(x) if self.event_shape else np.minimum(self._evaluate(checks.floats(x, "x"), True), 1.0)[()]
+
+    @cached_property
+    def _mirrored(self) -> "Boxes":
+        """The law of −x."""
+        pieces, left, right = self.pieces, self.pieces.left.copy(), self.pieces.right.copy()
+        for c, (axis,) in enumerate(pieces.coordinates):
+            on = pieces.coordinate == c
+            left[on], right[on] = axis.mirrored(pieces.right[on]), axis.mirrored(pieces.left[on])
+        axes: Any = [(replace(axis, centre=-axis.centre),) for (axis,) in pieces.coordinates]
+        theta = pieces.theta * (-1.0) ** np.arange(1, pieces.theta.shape[-1] + 1)
+        return Boxes(replace(pieces, coordinates=axes, left=left, right=right, theta=theta), *self.shape)
+
+    def sf(self, x: Any) -> np.ndarray:
+        """The cdf of the mirror image, which loses nothing in the far tail."""
+        return super().cdf(x) if self.event_shape else self._mirrored.cdf(-checks.floats(x, "x"))
 
     def landmarks(self, fine: bool) -> np.ndarray:
         edges = [axes[0].backward(np.unique(np.r_[pieces.left, pieces.right])) for axes, pieces, _ in self._parts]

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import betaln, digamma, gammaln
+from scipy.special import betaln, digamma, gammaln, i0e, i1e
 
 from infocomp.laws.base import Law
-from infocomp.laws.families import Family, Table, Wrapped
+from infocomp.laws.families import Family, Table
+from infocomp.laws.wrapped import Wrapped
 from infocomp.numerics.logspace import log, logsumexp
 
 type Parameters = dict[str, np.ndarray]
@@ -65,6 +66,18 @@ def _beta_kl(a: Any, b: Any, c: Any, d: Any) -> np.ndarray:
     return betaln(c, d) - betaln(a, b) + (a - c) * digamma(a) + (b - d) * digamma(b) + (c - a + d - b) * digamma(a + b)
 
 
+def _von_mises_kl(x: Any, y: Any, u: Any, v: Any) -> np.ndarray:
+    """In the natural parameters, κ times the direction."""
+    kappa, other = np.hypot(x, y), np.hypot(u, v)
+    length = np.where(kappa > 0, i1e(kappa) / i0e(kappa) / kappa, 0.5)
+    return np.log(i0e(other) / i0e(kappa)) + other - kappa + length * (x * (x - u) + y * (y - v))
+
+
+def _von_mises(q: Parameters, p: Parameters, rho: float) -> np.ndarray:
+    first, second = (law["kappa"] * np.exp(1j * law["loc"] / law["scale"]) for law in (q, p))
+    return _exponential_family(_von_mises_kl, (first.real, first.imag), (second.real, second.imag), rho)
+
+
 def _coin(parameters: Parameters) -> np.ndarray:
     return log(np.stack([1 - parameters["p"], parameters["p"]], axis=-1))
 
@@ -83,6 +96,7 @@ _FORMULAS: dict[str, tuple[Callable[[Parameters, Parameters, float], np.ndarray]
         lambda q, p, rho: _exponential_family(_beta_kl, (q["a"], q["b"]), (p["a"], p["b"]), rho),
         ("loc", "scale"),
     ),
+    "vonmises": (_von_mises, ("scale",)),
     "poisson": (lambda q, p, rho: integrand(log(q["mu"]), log(p["mu"]), rho), ("loc",)),
     "bernoulli": (lambda q, p, rho: tables(_coin(q), _coin(p), rho), ("loc",)),
     "binom": (lambda q, p, rho: q["n"] * tables(_coin(q), _coin(p), rho), ("loc", "n")),

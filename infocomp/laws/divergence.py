@@ -41,6 +41,9 @@ def _log_density(law: Law, x: np.ndarray) -> np.ndarray:
     """At each of the points `x`, along a first axis."""
     values = law.log_density(x.reshape(-1, *[1] * len(law.shape))).reshape(x.size, -1)
     values = np.where(values < np.inf, values, -np.inf)
+    if law.periodic:
+        low, high = (np.ravel(end) for end in law.support())
+        return np.where((x.reshape(-1, 1) < low) | (x.reshape(-1, 1) > high), -np.inf, values)
     if isinstance(law, Family) and law.name and np.isneginf(values).any():
         # Inside a standard family's support, −∞ is underflow. Left so, it would make a finite KL infinite.
         low, high = (np.ravel(end) for end in law.support())
@@ -223,7 +226,7 @@ def divergence(q: Law, p: Law, rho: float, rng: np.random.Generator, *, fine: bo
         # Each row of q shares one grid with all the members of p along p's extra leading axis, if it has one.
         extra = min(len(shape) - len(q.shape), 1)
         out = np.full((2, *shape), np.nan)
-        if not fine and len(shape) == 1 and q.shape == p.shape:
+        if not fine and len(shape) == 1 and q.shape == p.shape and not (q.periodic or p.periodic):
             out = settled_rows(*((p, q) if flip else (q, p)), small)
 
         @np.errstate(all="ignore")

@@ -1,4 +1,4 @@
-"""SciPy's distributions, probability vectors and other objects with a log density, as `Law`s."""
+"""SciPy's classic distributions and probability vectors as `Law`s."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,6 +11,7 @@ from scipy.special import ndtr
 from infocomp import checks
 from infocomp.laws.base import Law, Stack
 from infocomp.laws.formulas import LOG_DENSITIES
+from infocomp.laws.wrapped import Wrapped
 from infocomp.numerics.logspace import log
 
 
@@ -34,6 +35,7 @@ class Family(Law):
         # The name is trusted only for SciPy's own families.
         name = str(getattr(generator, "name", ""))
         self.name = name if type(getattr(stats, name, None)) is type(generator) else ""
+        self.periodic = self.name == "vonmises"
 
     @classmethod
     def of(cls, frozen: Any) -> "Family":
@@ -56,23 +58,42 @@ class Family(Law):
         values = LOG_DENSITIES[self.name](z / scale, **shapes) - np.log(scale)
         return self._full(values if np.isfinite(values.sum()) else np.where(np.isfinite(values), values, general()))
 
+    def _wound(self, x: Any) -> np.ndarray:
+        """SciPy's cdf of an angle, which rises by 1 with each turn, at x within the support."""
+        return self.generator.cdf(np.clip(x, *self.support()), **self.parameters)
+
     def cdf(self, x: Any) -> np.ndarray:
         x = checks.floats(x, "x")
         if self.name == "norm":
             return self._full(ndtr((x - self.parameters["loc"]) / self.parameters["scale"]))
+        if self.periodic:
+            return self._full(np.clip(self._wound(x) - self._wound(-np.inf), 0, 1))
         return self._full(self.generator.cdf(x, **self.parameters))
 
+    def sf(self, x: Any) -> np.ndarray:
+        x = checks.floats(x, "x")
+        if self.name == "norm":
+            return self._full(ndtr((self.parameters["loc"] - x) / self.parameters["scale"]))
+        return super().sf(x) if self.periodic else self._full(self.generator.sf(x, **self.parameters))
+
     def ppf(self, q: Any) -> np.ndarray:
+        if self.periodic:
+            return super().ppf(q)
         return self._full(self.generator.ppf(checks.floats(q, "q"), **self.parameters))
 
     def support(self) -> tuple[Any, Any]:
-        return self.generator.support(**self.parameters)
+        ends = self.generator.support(**self.parameters)
+        if self.periodic:
+            # Invalid parameters keep their NaN.
+            return tuple(np.sign(end) * np.pi * self.parameters["scale"] for end in ends)
+        return ends
 
     def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         whole = {k: v.astype(int) if self.discrete and (v % 1 == 0).all() else v for k, v in self.parameters.items()}
         # SciPy would check every repeat of these two, and cut a shifted count down to an integer.
         loc, scale = whole.pop("loc"), whole.pop("scale", 1)
-        return np.asarray(self.generator.rvs(size=size + self.shape, random_state=rng, **whole) * scale + loc)
+        values = np.asarray(self.generator.rvs(size=size + self.shape, random_state=rng, **whole) * scale + loc)
+        return (values + np.pi * scale) % (2 * np.pi * scale) - np.pi * scale if self.periodic else values
 
     def __getitem__(self, index: Any) -> "Family":
         varying = {name: value for name, value in self.parameters.items() if value.size > 1} or self.parameters
@@ -115,6 +136,10 @@ class Table(Law):
         totals = np.cumsum(np.exp(self.log_masses), axis=-1)
         return np.where(x >= 0, self._look_up(totals / totals[..., -1:], x), np.where(x < 0, 0.0, np.nan))[()]
 
+    def sf(self, x: Any) -> np.ndarray:
+        mirrored = Table(self.log_masses[..., ::-1])
+        return mirrored.cdf(self.log_masses.shape[-1] - 2 - np.floor(checks.floats(x, "x")))
+
     def support(self) -> tuple[Any, Any]:
         return 0, self.log_masses.shape[-1] - 1
 
@@ -143,9 +168,16 @@ class Atoms(Law):
         place = np.searchsorted(self.values, x).clip(max=self.values.size - 1)
         return self.table.log_density(np.where(self.values[place] == x, place, np.where(np.isnan(x), x, -1)))
 
-    def cdf(self, x: Any) -> np.ndarray:
+    def _place(self, x: Any) -> np.ndarray:
+        """Of the last value up to x."""
         x = checks.floats(x, "x")
-        return self.table.cdf(np.where(np.isnan(x), x, np.searchsorted(self.values, x, side="right") - 1))
+        return np.where(np.isnan(x), x, np.searchsorted(self.values, x, side="right") - 1)
+
+    def cdf(self, x: Any) -> np.ndarray:
+        return self.table.cdf(self._place(x))
+
+    def sf(self, x: Any) -> np.ndarray:
+        return self.table.sf(self._place(x))
 
     def support(self) -> tuple[Any, Any]:
         return self.values[0], self.values[-1]
@@ -160,46 +192,14 @@ class Atoms(Law):
         return Atoms(self.values, self.table[index])
 
 
-class Wrapped(Law):
-    """Any other object with `logpdf` or `logpmf`: SciPy's multivariate and newer distributions, or a user's own."""
-
-    def __init__(self, source: Any) -> None:
-        self.source = source
-        self.discrete = not hasattr(source, "logpdf") or any(
-            base.__name__ == "DiscreteDistribution" for base in type(source).__mro__
-        )
-        if hasattr(source, "icdf"):
-            self.shape = np.shape(source.median())
-        elif hasattr(source, "rvs"):
-            self.event_shape = np.shape(source.rvs(size=2, random_state=np.random.default_rng(0)))[1:]
-        self.integrable = not self.event_shape and hasattr(source, "cdf")
-
-    def log_density(self, x: np.ndarray) -> np.ndarray:
-        function = self.source.logpmf if self.discrete else self.source.logpdf
-        if not self.event_shape:
-            return np.asarray(function(x))
-        return np.reshape(function(x.reshape(-1, *self.event_shape)), x.shape[: x.ndim - len(self.event_shape)])
-
-    def cdf(self, x: Any) -> np.ndarray:
-        if not hasattr(self.source, "cdf"):
-            return super().cdf(x)
-        return self.source.cdf(np.floor(x) if self.discrete else x)
-
-    def ppf(self, q: Any) -> np.ndarray:
-        return (getattr(self.source, "icdf", None) or getattr(self.source, "ppf", None) or super().ppf)(q)
-
-    def support(self) -> tuple[Any, Any]:
-        return self.source.support() if hasattr(self.source, "support") else super().support()
-
-    def landmarks(self, fine: bool) -> np.ndarray:
-        # A mixture's quantiles can step over a narrow component.
-        parts = [law_of(part).landmarks(fine) for part in getattr(self.source, "components", ())]
-        return np.concatenate(parts) if parts else super().landmarks(fine)
-
-    def draw(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        if hasattr(self.source, "sample"):
-            return np.asarray(self.source.sample(size, rng=rng))
-        return np.reshape(self.source.rvs(size=int(np.prod(size)), random_state=rng), size + self.event_shape)
+def _poisson_binomial(frozen: Any) -> Law:
+    """Its parameter is a vector for each law, which `Family` would take for a batch."""
+    low, high = frozen.support()
+    if np.isnan(low).any() or np.ptp(low):
+        raise ValueError("stats.poisson_binom needs probabilities from 0 to 1, and one loc.")
+    values = np.arange(np.min(low), np.max(high) + 1)
+    table = Table(np.moveaxis(log(frozen.pmf(values.reshape(-1, *[1] * np.ndim(low)))), 0, -1))
+    return Atoms(values, table) if values[0] else table
 
 
 def law_of(value: Any, name: str = "A distribution") -> Law:
@@ -210,7 +210,11 @@ def law_of(value: Any, name: str = "A distribution") -> Law:
         raise checks.Unsupported(value.no_law)
     if isinstance(value, Law):
         return value
-    if isinstance(getattr(value, "dist", None), generators):
+    # PreliZ keeps a multivariate law as SciPy's.
+    value = getattr(value, "rv_frozen", None) or value
+    if isinstance(getattr(value, "dist", None), type(stats.poisson_binom)):
+        law = _poisson_binomial(value)
+    elif isinstance(getattr(value, "dist", None), generators):
         law = Family.of(value)
     elif isinstance(value, generators):
         if value.shapes:

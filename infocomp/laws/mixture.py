@@ -32,7 +32,7 @@ class Mixture(Law):
         self.members, self.log_weights = members, log_softmax(log_weights)
         self.shape, self.event_shape = members.shape[1:], members.event_shape
         self.discrete = members.discrete
-        self.integrable = members.integrable
+        self.integrable, self.periodic = members.integrable, members.periodic
         self.cost = members.cost
 
     def _broadcast(self, points: tuple[int, ...], name: str) -> tuple[int, ...]:
@@ -68,10 +68,17 @@ class Mixture(Law):
     def log_density(self, x: np.ndarray) -> np.ndarray:
         return self._average(x, lambda law, part, weights: logsumexp(law.log_density(part) + weights, axis=1))
 
+    def _probability(self, method: str, x: Any) -> np.ndarray:
+        def mean(law: Law, part: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
+            return (getattr(law, method)(part) * np.exp(log_weights)).sum(axis=1)
+
+        return np.minimum(self._average(checks.floats(x, "x"), mean), 1.0)[()]
+
     def cdf(self, x: Any) -> np.ndarray:
-        x = checks.floats(x, "x")
-        total = self._average(x, lambda law, part, weights: (law.cdf(part) * np.exp(weights)).sum(axis=1))
-        return np.minimum(total, 1.0)[()]
+        return self._probability("cdf", x)
+
+    def sf(self, x: Any) -> np.ndarray:
+        return self._probability("sf", x)
 
     def ppf(self, q: Any) -> np.ndarray:
         """A few members' quantiles bracket the mixture's, and on the normal scale its cdf is nearly straight."""
@@ -140,6 +147,7 @@ class Blend(Law):
         self.shape = np.broadcast_shapes(*(law.shape for law in laws))
         self.discrete, self.event_shape = laws[0].discrete, laws[0].event_shape
         self.integrable = all(law.integrable for law in laws)
+        self.periodic = any(law.periodic for law in laws)
         self.cost = max(law.cost for law in laws)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
@@ -148,6 +156,9 @@ class Blend(Law):
 
     def cdf(self, x: Any) -> np.ndarray:
         return np.minimum(sum(np.exp(w) * law.cdf(x) for w, law in zip(self.log_weights, self.laws, strict=True)), 1.0)
+
+    def sf(self, x: Any) -> np.ndarray:
+        return np.minimum(sum(np.exp(w) * law.sf(x) for w, law in zip(self.log_weights, self.laws, strict=True)), 1.0)
 
     def support(self) -> tuple[Any, Any]:
         ends = np.array([[np.broadcast_to(end, self.shape) for end in law.support()] for law in self.laws])

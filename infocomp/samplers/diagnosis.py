@@ -24,6 +24,36 @@ MAX_DIVERGENT_SHARE = 0.002
 MAX_BRIDGE_ERROR, LEAST_OVERLAP, THIN_OVERLAP = 0.3, 0.01, 0.05
 # The bridges of the two halves may differ by this many errors, or else by this many nats.
 HALVES_ERRORS, HALVES_NATS = 8, 0.03
+# Beyond this on the unconstrained scale, a bounded value is near to rounding onto its bound.
+ROUNDING = 25
+# A cliff is located by this many bisections, and counts if the density at its top is within this many nats of a draw's.
+BISECTIONS, CLIFF_NATS = 30, 5
+
+
+def overflow_doubts(sample: Sample) -> list[Doubt]:
+    """Whether the draws end where floating point does, and not where the density does."""
+    target, x = sample.target.lenient(), sample.points.x
+    spread = x[:, target.transformed].std(axis=0)
+    for sign in (-1, 1):
+        rows = (sign * x[:, target.transformed]).argmax(axis=0)
+        far = (sign * x[rows, target.transformed] > ROUNDING) & (spread > 1)
+        inside, columns = sample.points[rows[far]], target.transformed[far]
+        if not columns.size:
+            continue
+        step = np.zeros(inside.x.shape)
+        step[np.arange(columns.size), columns] = sign * spread[far]
+        top, level = inside.x, inside.value(sample.beta)
+        ends = np.isneginf(target.evaluate(top + step).value(sample.beta))
+        for halving in range(1, BISECTIONS if ends.any() else 0):
+            trial = target.evaluate(top + step / 2**halving)
+            top = np.where(np.isfinite(trial.value(sample.beta))[:, None], trial.x, top)
+        if (cliff := ends & (target.evaluate(top).value(sample.beta) > level - CLIFF_NATS)).any():
+            message = (
+                f"The posterior of {target.names[columns[cliff.argmax()]]!r} has mass closer to its bound than "
+                "floating point can hold. Give it a less extreme prior, or model its logarithm or log odds."
+            )
+            return [Doubt(Kind.OVERFLOW, message)]
+    return []
 
 
 def chain_doubts(sample: Sample) -> list[Doubt]:

@@ -9,6 +9,7 @@ from infocomp.numerics.bridge import solve
 from infocomp.numerics.control import control
 from infocomp.numerics.montecarlo import LEAST_DRAWS, mcse
 from infocomp.numerics.pareto import NO_MEAN, tail_shape
+from infocomp.samplers.diagnosis import overflow_doubts
 from infocomp.samplers.target import Prior, Sample
 
 # Below this KL and this β, this many draws of the prior are the best proposal. λ multiplies any error in the objective.
@@ -43,6 +44,7 @@ def complexity(sample: Sample, prior: Prior, lam: float, run: Run) -> Complexity
     series = sample.points.log_lik - control_of(sample)
     error = mcse(series, sample.chains) + 1e-9 * abs(series.mean())
     doubts = [*prior.doubts, *sample.doubts]
+    doubts = doubts or overflow_doubts(sample)
     if not doubts and error > NOTICEABLE * lam and tail_shape(-series) > NO_MEAN:
         message = "The loss has so heavy a tail under the posterior that its mean may not exist."
         doubts.append(Doubt(Kind.HEAVY_TAIL, message))

@@ -13,7 +13,7 @@ from infocomp.numerics.bridge import Bridge, solve
 from infocomp.numerics.montecarlo import ess, spread
 from infocomp.numerics.multistate import Ladder
 from infocomp.samplers import nuts, routes, smc
-from infocomp.samplers.diagnosis import chain_doubts
+from infocomp.samplers.diagnosis import chain_doubts, overflow_doubts
 from infocomp.samplers.estimates import control_of, evidence
 from infocomp.samplers.target import Prior, Sample, Target
 
@@ -131,5 +131,6 @@ def sample_rungs(target: Target, prior: Prior, top: float, bottom: float, run: R
         errors = np.array([0, *(link.mcse for link in links)])
     beta, log_lik = np.array([s.beta for s in samples]), np.array([s.points.log_lik for s in samples])
     ladder = Ladder(beta, log_z, errors, log_lik, np.array([control_of(s) for s in samples]), samples[0].chains)
-    rungs = Rungs(ladder, [(*prior.doubts, *sample.doubts) for sample in samples], normalised, samples[0].method)
+    doubts = [(*prior.doubts, *(sample.doubts or overflow_doubts(sample))) for sample in samples]
+    rungs = Rungs(ladder, doubts, normalised, samples[0].method)
     return rungs, np.concatenate([sample.target.centred(sample.points) for sample in samples])

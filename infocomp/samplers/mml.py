@@ -24,6 +24,8 @@ SINGULAR = 1e-5
 MISFIT_DRAWS, MISFIT, MISFIT_EACH = 400, 0.5, 0.25
 # A kink looks ever sharper as the step shrinks. A true curvature changes by less than this share over this factor.
 KINK_TOLERANCE, KINK_FACTOR = 0.3, 300
+# Over this many standard deviations, a smooth peak keeps at least this share of its curvature along every axis.
+KINK_STEP, KINK_SHARE = 0.5, 0.5
 # The normalised second moments of the best known quantising lattices in 1 to 8 dimensions.
 _KAPPA = [1 / 12, 5 / (36 * np.sqrt(3)), 0.078543, 0.076603, 0.075625, 0.074244, 0.073116, 0.071682]
 
@@ -73,6 +75,14 @@ def _gradients(target: Target, shape: Gaussian) -> np.ndarray:
     return ((values[: len(steps)] - values[len(steps) :]) / (2 * STEP)).T
 
 
+@np.errstate(all="ignore")
+def _kinked(function: ValueAndGradient, shape: Gaussian) -> bool:
+    """At a kink the curvature is that of the step which measured it, and is gone over the width that it implies."""
+    d = shape.mean.size
+    wide = curvature(shape.whitened(function), np.zeros(d), np.full(d, KINK_STEP / STEP))
+    return bool(np.isfinite(wide).all() and np.linalg.eigvalsh(wide)[0] < KINK_SHARE)
+
+
 def mml87(target: Target, prior: Prior, lam: float, run: Run, pointwise: bool) -> tuple[np.ndarray, Complexity]:
     """Code the tempered posterior's mode, on the unconstrained scale, to the precision that its curvature sets.
 
@@ -81,7 +91,7 @@ def mml87(target: Target, prior: Prior, lam: float, run: Run, pointwise: bool) -
     _require_gradient(target, "MML87")
     x, shape = _posterior_peak(target, prior, 1 / lam, run)
     point, d, kl, flaw = target.evaluate(x[None]), x.size, np.nan, ""
-    if shape is None:
+    if shape is None or _kinked(target.tempered(1 / lam), shape):
         flaw = (
             "No mode was found: the density rises without end, as in a centred hierarchical model, or is flat or "
             "kinked at its top. MML87 does not apply; use ic.gibbs."

@@ -192,7 +192,7 @@ class Search:
         log_z = sample.log_z[0]
         beyond = self._log_mass_beyond(sample) > log_z + np.log(SHELL_SHARE)
         if self.shortfall(sample)[0] or beyond or self.prior_log_z > log_z + SURPRISE:
-            return [Doubt(Kind.MISSED_MODE, "A search from the prior found posterior mass with too few of the draws.")]
+            return [Doubt(Kind.MISSED_MODE, "A search from the prior found a mode that has too few of the draws.")]
         return []
 
     def judge(self, sample: Sample) -> None:

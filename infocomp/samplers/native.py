@@ -29,6 +29,10 @@ FAILURES = 64
 # Python code need not be safe in threads, and one operation may serve several functions.
 _python_lock = threading.RLock()
 
+# Overflow and singular matrices.
+NUMERICAL = (ArithmeticError, ValueError)
+
+type Tolerated = tuple[type[Exception], ...]
 type Failure = tuple[np.ndarray, BaseException]
 
 
@@ -87,12 +91,17 @@ def _guarded(function: Any, failures: list[Failure]) -> Any:
 
 
 class Native:
-    """A Numba function, compiled by calling it once at (x, w). `runs_python` if it has parts in object mode."""
+    """A Numba function, compiled by calling it once at (x, w).
 
-    # Which rows of x the prior allows. An exception at any other, such as an index past its end, is no fault.
-    allowed: Callable[[np.ndarray], np.ndarray] | None = None
+    It `runs_python` if it has parts in object mode. The exceptions that are `tolerated` mean zero density.
+    """
 
-    def __init__(self, function: Any, x: np.ndarray, w: np.ndarray, runs_python: bool = False) -> None:
+    def __init__(
+        self, function: Any, x: np.ndarray, w: np.ndarray, runs_python: bool = False, tolerated: Tolerated = NUMERICAL
+    ) -> None:
+        self.tolerated = tolerated
+        # Whether the prior allows a point. An exception at any other, such as an index past its end, is no fault.
+        self.allowed: Callable[[np.ndarray], bool] = lambda x: True
         x, w = np.array(x, dtype=float), np.array(w, dtype=float)
         self.sizes = [np.size(result) for result in function(x, w)]
         self.cost, self.runs_python = CALL_COST + sum(self.sizes), runs_python
@@ -117,7 +126,7 @@ class Native:
     def lenient(self) -> "Native":
         """The same function, whose exceptions all count as NaN."""
         other = copy.copy(self)
-        other.allowed = lambda x: np.zeros(len(x), dtype=bool)
+        other.tolerated = (Exception,)
         return other
 
     def raise_failures(self) -> None:
@@ -126,21 +135,18 @@ class Native:
         for _, error in failures:
             if not isinstance(error, Exception):
                 raise error
-        if failures:
-            x = np.array([x for x, _ in failures])
-            for i in np.flatnonzero(np.isfinite(x).all(axis=1) & (self.allowed is None or self.allowed(x))):
-                failures[i][1].add_note("The model's own code raised this, at parameters that its prior allows.")
-                raise failures[i][1]
+        for x, error in failures:
+            if not isinstance(error, self.tolerated) and np.isfinite(x).all() and self.allowed(x):
+                error.add_note("The model's own code raised this, at parameters that its prior allows.")
+                raise error
 
     def _note_failures(self, x: np.ndarray, w: np.ndarray) -> None:
-        """Compiled code tells its exception only to Python. Overflow and singular matrices mean zero density."""
+        """Compiled code tells its exception only to Python."""
         for row in x[:: -(-len(x) // FAILURES)]:
             try:
                 self._function(row, w)
-            except (IndexError, AssertionError) as error:
+            except Exception as error:
                 self._failures.append((row, error))
-            except (ArithmeticError, ValueError):
-                pass
 
     def in_parallel(self, work: Callable[[slice], Any], length: int, calls: int = 1) -> None:
         """Run `work` on slices of rows that each take this many calls."""

@@ -196,7 +196,9 @@ def finish(population: Population, peaks: list[Peak], missed: bool = False) -> S
     elif flaws:
         sample.doubts += flaws * missed
     elif missed or bridge.mcse < sample.log_z[1] or gap > allowed:
-        sample.log_z = (bridge.log_z, bridge.mcse)
+        # Settings that neither the search nor a particle has met can hold about one particle's share.
+        unmet = 1 / len(sample.points) if sample.target.discrete.size else 0.0
+        sample.log_z = (bridge.log_z, float(np.hypot(bridge.mcse, unmet)))
         if bridge.overlap >= FAIR_OVERLAP:
             sample.doubts = []
     return sample

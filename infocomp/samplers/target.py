@@ -80,6 +80,8 @@ class Target:
     discrete: np.ndarray
     # How many values each discrete coordinate can take, counting from 0; 0 where that is not known.
     levels: np.ndarray
+    # The coordinates that stand for bounded values.
+    transformed: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
     differentiable: bool = True
     # False if the density may jump.
     smooth: bool = True

@@ -14,7 +14,7 @@ from infocomp.core.quantities import MONTE_CARLO, Complexity, Quantity
 from infocomp.core.run import Run
 from infocomp.numerics.gaussian import Gaussian, matrix_power
 from infocomp.samplers import estimates, routes
-from infocomp.samplers.target import Prior, Target
+from infocomp.samplers.target import Points, Prior, Target
 
 MAX_DIMENSION = {"fullrank": 500, "meanfield": 5000}
 # The result is measured on this many batches of fresh draws.
@@ -69,6 +69,15 @@ class _Family:
         return -value, -np.r_[score.mean(axis=0) @ self.root, spread]
 
 
+def _remaining_across_jumps(member: Gaussian, batches: list[Points], beta: float) -> float:
+    """What a step in the means and scales would gain. It uses no gradient, since that is blind to a jump."""
+    slopes = []
+    for batch in batches:
+        z, excess = member.whiten(batch.x), batch.value(beta) - member.log_density(batch.x)
+        slopes.append((excess - excess.mean()) @ np.c_[z, (z**2 - 1) / np.sqrt(2)] / len(z))
+    return float(np.mean(slopes[::2], axis=0) @ np.mean(slopes[1::2], axis=0)) / 2
+
+
 def fit_gaussian(target: Target, prior: Prior, lam: float, run: Run, family: str) -> tuple[GaussianFit, Complexity]:
     """The best Gaussian, and its gap to the Gibbs posterior, which is sampled to start from and to compare with."""
     beta, rng, d = 1 / lam, run.rng, target.free.size
@@ -107,6 +116,8 @@ def fit_gaussian(target: Target, prior: Prior, lam: float, run: Run, family: str
         Quantity(float(v.mean()), float(np.hypot(v.std(ddof=1) / np.sqrt(BATCHES), extra) + 1e-9), MONTE_CARLO)
         for v, extra in ((losses, 0.0), (kls, prior.log_mass[1]), (losses + lam * kls, lam * prior.log_mass[1]))
     )
+    if not target.smooth:
+        remaining = max(remaining, _remaining_across_jumps(member, batches, beta))
     doubts = prior.doubts
     if not remaining < TOLERANCE * max(1, d / 20) or not np.isfinite(losses).all():
         message = f"The optimiser has not converged: about {lam * remaining:.2g} nats of objective remain to gain."
