@@ -14,7 +14,7 @@ from scipy import stats
 from scipy.special import gammaln, logsumexp
 
 import infocomp as ic
-from infocomp.frontend import families, terms
+from infocomp.frontend import atoms, families, operations
 from infocomp.inputs import as_law
 from infocomp.laws.formulas import LOG_DENSITIES
 from infocomp.numerics import pareto
@@ -27,7 +27,8 @@ def test_every_op_that_is_known_by_name_exists():
     def below(base):
         return {base.__name__}.union(*map(below, base.__subclasses__()))
 
-    assert {*families._FAMILIES, *terms.UNNORMALISED, *terms.IMPROPER, "MvNormalRV"} <= below(Op)
+    known = [families._FAMILIES, operations.VERIFIED, operations.IMPROPER, operations.CUSTOM, atoms.WITH_ATOMS]
+    assert set().union(*known, *operations.TRANSFORM_OWNERS.values()) <= below(Op)
 
 
 @pytest.mark.parametrize(

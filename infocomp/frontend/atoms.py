@@ -55,6 +55,10 @@ def atom_rows(graph: Graph, rv: Any, observed: np.ndarray) -> np.ndarray:
     if getattr(rv.owner.op, "ndim_supp", 0) or all(is_verified(op) and not _makes_atoms(op) for op in ops):
         return np.zeros(0, dtype=bool)
     y, kind = observed.astype(rv.dtype), graph.terms.model.rvs_to_values[rv].type
+    if "CensoredRV" in names_of(rv.owner.op) and sum(map(_makes_atoms, ops)) == 1:
+        # Here a mass can equal the density beside it, as in an exponential tail.
+        lower, upper = graph.evaluate(graph.terms.model.replace_rvs_by_values(rv.owner.inputs[1:]))
+        return np.ravel((y == lower) | (y == upper))
     values = (y, np.nextafter(y, -np.inf), np.nextafter(y, np.inf))
     densities = [graph.logp_at({rv: kind.filter_variable(pt.constant(value))})[0] for value in values]
     function = graph.interpreted(densities, lenient=True)

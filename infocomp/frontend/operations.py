@@ -18,7 +18,7 @@ from pytensor.tensor.sort import ArgSortOp
 VERIFIED = {
     *("AsymmetricLaplaceRV", "BetaRV", "CauchyRV", "ExGaussianRV", "ExponentialRV", "GammaRV", "GumbelRV"),
     *("HalfCauchyRV", "HalfNormalRV", "HalfStudentTRV", "InterpolatedRV", "InvGammaRV", "KumaraswamyRV", "LaplaceRV"),
-    *("LogisticRV", "LogitNormalRV", "LogNormalRV", "MoyalRV", "NormalRV", "ParetoRV", "RiceRV", "SkewNormalRV"),
+    *("LogisticRV", "LogNormalRV", "MoyalRV", "NormalRV", "ParetoRV", "RiceRV", "SkewNormalRV"),
     *("SkewStudentTRV", "StudentTRV", "TriangularRV", "TruncatedNormalRV", "UniformRV", "VonMisesRV", "WaldRV"),
     *("WeibullBetaRV", "BernoulliRV", "BetaBinomialRV", "BinomialRV", "CategoricalRV", "DiracDeltaRV"),
     *("DiscreteUniformRV", "DiscreteWeibullRV", "GeometricRV", "HyperGeometricRV", "NegBinomialRV", "PoissonRV"),

@@ -2,7 +2,8 @@
 
 Most terms integrate to one and can be drawn from in order. The rest (ordered variables, Potentials, densities
 without their constant) form, with their ancestors, a *block*. Only the block is sampled and normalised
-numerically; everything else is drawn given it.
+numerically; everything else is drawn given it. Where the only flaw is that some draws are impossible, as when a
+parameter can be out of range, those are rejected, and the mass is the share that is left.
 """
 
 from collections.abc import Callable
@@ -22,6 +23,8 @@ from infocomp.samplers.target import Prior, Sample, Target
 POOL = 256
 # This many draws of zero density are traced to their variable.
 LOOKED_INTO = 4
+# Rejection is used up to this share of impossible draws. This many accepted draws measure the mass.
+MOST_REJECTED, MASS_DRAWS = 0.8, 8000
 # The draws of a chain for the block, at a first try and after slow mixing.
 BLOCK_DRAWS = (4000, 12_000)
 
@@ -31,6 +34,7 @@ class ModelPrior(Prior):
 
     def __init__(self, graph: Graph, w: np.ndarray, target: Callable[[], Target]) -> None:
         self.graph, self.terms, self.w, self._target = graph, graph.terms, w, target
+        self._rejects = False
         self.block = self.terms.parents([*self.terms.unnormalised, *self.terms.prior_potentials])
 
     def _forward(self, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -40,21 +44,39 @@ class ModelPrior(Prior):
         rows = rng.choice(len(sample.points), size, replace=size > len(sample.points))
         return self.graph.draw(self.block, sample.target.centred(sample.points[rows]), self.w, rng)
 
-    def _losing_mass(self, x: np.ndarray) -> list[Any]:
-        """The variables whose transform excludes some of these draws, or whose parameters are out of range in some."""
+    def _outside(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each draw, the variable whose transform excludes it, or −1; and whether it is far from any overflow."""
         graph, model = self.graph, self.terms.model
         owners = np.repeat(np.arange(len(graph.layout)), [slot.size for slot in graph.layout])
-        transformed = np.array([model.rvs_to_transforms[rv] is not None for rv in model.free_RVs])[owners]
+        kinds = np.array([getattr(model.rvs_to_transforms[rv], "name", "") for rv in model.free_RVs])[owners]
         # NaN marks a value outside a transform's range. Overflow is no fault, and spoils what follows.
-        odd = ~np.isfinite(x) | (transformed & (np.abs(x) > ROUNDING))
+        odd = ~np.isfinite(x) | ((kinds != "") & (np.abs(x) > ROUNDING))
         first = np.argmax(odd, axis=1)
-        outside = [model.free_RVs[i] for i in np.unique(owners[first[np.isnan(x[np.arange(len(x)), first])]])]
-        found = [rv for rv in outside if getattr(model.rvs_to_transforms[rv], "name", "") != "simplex"]
-        if any(rv not in self.block and self.terms.parents([rv]) != [rv] for rv in model.free_RVs):
-            x = x[~odd.any(axis=1)]
-            impossible = x[np.isneginf(self._target().lenient().place(x).value(0))]
-            found += [graph.excluded_by(row) for row in impossible[:LOOKED_INTO]]
+        excluded = np.isnan(x[np.arange(len(x)), first]) & (kinds[first] != "simplex")
+        return np.where(excluded, owners[first], -1), ~odd.any(axis=1)
+
+    def _impossible(self, x: np.ndarray) -> np.ndarray:
+        """Which draws have no density."""
+        owners, ordinary = self._outside(x)
+        if all(self.terms.parents([rv]) == [rv] for rv in self.terms.model.free_RVs):
+            return owners >= 0
+        return (owners >= 0) | (ordinary & np.isneginf(self._target().lenient().place(x).value(0)))
+
+    def _losing_mass(self, x: np.ndarray) -> list[Any]:
+        """The variables outside the block that make some of these draws impossible."""
+        x, rvs = x[self._impossible(x)], self.terms.model.free_RVs
+        owners = self._outside(x)[0]
+        found = [rvs[i] for i in np.unique(owners[owners >= 0])]
+        found += [self.graph.excluded_by(row) for row in x[owners < 0][:LOOKED_INTO]]
         return [rv for rv in found if rv is not None and rv not in self.block]
+
+    def _accepted(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+        """This many possible draws, and the share of all draws that were."""
+        kept, tried = np.empty((0, self.graph.origin.size)), 0
+        while len(kept) < size:
+            x = self._forward(size, rng)
+            kept, tried = np.r_[kept, x[~self._impossible(x)]], tried + size
+        return kept[:size], len(kept) / tried
 
     def _trial(self, sample: Sample | None) -> np.ndarray | None:
         """Draws given the block, or given its initial point. None if they showed that the block must grow."""
@@ -72,6 +94,7 @@ class ModelPrior(Prior):
             self.block = list(self.terms.model.free_RVs)
             return None
         if cut := self._losing_mass(x):
+            self._rejects = not self.block and self._impossible(x).mean() < MOST_REJECTED
             self.block = self.terms.parents([*self.block, *cut])
         return None if cut else x
 
@@ -98,6 +121,8 @@ class ModelPrior(Prior):
             return None, "A prior Potential depends on no variable. Remove it: it cancels from the posterior.", origin
         while True:
             if (pool := self._trial(None)) is None:
+                if self._rejects:
+                    return None, "", self._accepted(POOL, np.random.default_rng(0))[0]
                 continue
             if not self.block:
                 return None, "", pool
@@ -123,13 +148,18 @@ class ModelPrior(Prior):
     def doubts(self) -> tuple[Doubt, ...]:
         return (Doubt(Kind.IMPROPER_PRIOR, self._normalised[1]),) if self._normalised[1] else ()
 
-    @property
+    @cached_property
     def log_mass(self) -> tuple[float, float]:
         sample, failure, _ = self._normalised
+        if self._rejects:
+            share = self._accepted(MASS_DRAWS, np.random.default_rng(1))[1]
+            return float(np.log(share)), float(np.sqrt((1 - share) / MASS_DRAWS))
         return (np.nan, np.nan) if failure else (0.0, 0.0) if sample is None else sample.log_z
 
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
         sample = self._normalised[0]
+        if self._rejects:
+            return self._accepted(size, rng)[0]
         return self._forward(size, rng) if sample is None else self._given_block(sample, size, rng)
 
     @property

@@ -4,6 +4,7 @@ import multiprocessing
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -12,26 +13,41 @@ import pytest
 from scipy import stats
 
 import infocomp as ic
+from tests.calibration.hidden import FAMILIES
 from tests.calibration.suite import CASES
 from tests.truth import SEED
 
 LAMS = (0.25, 1, 10, 100)
+HIDDEN_SEEDS = 10
 
 
 def measure(name, verb, seeds=3):
     """Some seeds of `ic.gibbs` at each λ, or one `ic.path` through them all."""
+    return measured(
+        name, CASES[name], verb, [(lam, [SEED, seed, int(4 * lam)]) for lam in LAMS for seed in range(seeds)]
+    )
+
+
+def measure_hidden(case):
+    """One member of a family, with sizes and data of its own: at λ = 1 and at another, or along a path."""
+    name, seed = case
+    make = partial(FAMILIES[name], np.random.default_rng([SEED, seed]))
+    fits = [(lam, [SEED, seed]) for lam in (1, (0.5, 2, 10)[seed % 3])]
+    return measured(f"{name} {seed}", make, "path" if seed == HIDDEN_SEEDS else "gibbs", fits)
+
+
+def measured(name, make, verb, cases):
     with pm.Model() as model:
-        truth = CASES[name]()
+        truth = make()
     model, options = ic.compile(model, quiet=True), {"progressbar": False, "cores": 1}
     with warnings.catch_warnings(action="ignore", category=ic.ReliabilityWarning):
         if verb == "path":
             table = ic.summary(ic.path(model, lam=LAMS, random_seed=SEED, **options)).reset_index()
         else:
-            cases = [(lam, [SEED, seed, int(4 * lam)]) for lam in LAMS for seed in range(seeds)]
             table = ic.summary(
                 {i: ic.gibbs(model, lam=lam, random_seed=s, **options) for i, (lam, s) in enumerate(cases)}
             )
-    exact = {lam: truth(lam) for lam in LAMS}
+    exact = {lam: truth(lam) for lam in set(table["lam"])}
     return table.assign(model=name, error=table["log_z"] - table["lam"].map(exact), mcse=table["log_z_mcse"])
 
 
@@ -63,6 +79,12 @@ def test_errors_and_verdicts(verb):
     assert len(CASES) >= 40
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         judge(pd.concat(pool.map(partial(measure, verb=verb), CASES)))
+
+
+@pytest.mark.slow
+def test_errors_and_verdicts_where_mass_is_hidden():
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        judge(pd.concat(pool.map(measure_hidden, product(FAMILIES, range(HIDDEN_SEEDS + 1)))))
 
 
 @pytest.mark.slow
