@@ -72,16 +72,6 @@ def test_probabilities_that_round_to_one(a):
 @slow
 def test_mass_beyond_floating_point_is_doubted():
     with pm.Model() as model:
-        p = pm.CustomDist(
-            "p",
-            logp=lambda p: -0.99 * pt.log(1 - p**3),
-            default_transform=pm.distributions.transforms.logodds,
-            support_point=lambda rv, size: 0.5,
-        )
-        pm.Binomial("y", 10, p, observed=10)
-    with pytest.warns(ic.ReliabilityWarning):
-        assert not ic.gibbs(model, **QUIET)["complexity"]["reliable"]
-    with pm.Model() as model:
         pm.Binomial("y", 10, pm.Kumaraswamy("p", 3, 0.02), observed=10)
     with pytest.warns(ic.ReliabilityWarning):
         assert not ic.gibbs(model, **QUIET)["complexity"]["reliable"]

@@ -13,6 +13,8 @@ from tests.frontend.catalogue import Scalar, hurdle, inflated, many, of, table
 from tests.truth import QUIET, assert_close
 
 X, CUTS = np.linspace(-1, 1, 12), np.array([-0.5, 1.0])
+# Bambi takes no constant for an array.
+AT_CUTS = bmb.Prior("Normal", mu=CUTS, sigma=1e-7)
 
 
 def stopping(eta):
@@ -28,7 +30,7 @@ FAMILIES = {
     "beta_binomial": ({"kappa": 9.0}, lambda eta: of(stats.betabinom(5, 9 * expit(eta), 9 * expit(-eta)))),
     "binomial": ({}, lambda eta: of(stats.binom(5, expit(eta)))),
     "categorical": ({}, lambda eta: table(softmax([0, eta]))),
-    "cumulative": ({"threshold": CUTS}, lambda eta: table(np.diff(np.r_[0, expit(CUTS - eta), 1]))),
+    "cumulative": ({"threshold": AT_CUTS}, lambda eta: table(np.diff(np.r_[0, expit(CUTS - eta), 1]))),
     "dirichlet_multinomial": ({}, None),
     "exgaussian": ({"sigma": 1.0, "nu": 2.0}, lambda eta: of(stats.exponnorm(2, eta))),
     "exponential": ({}, lambda eta: of(stats.expon(0, np.exp(eta)))),
@@ -46,7 +48,7 @@ FAMILIES = {
     "multinomial": ({}, lambda eta: many(stats.multinomial(5, softmax([0, eta])))),
     "negativebinomial": ({"alpha": 3.0}, lambda eta: of(stats.nbinom(3, 3 / (3 + np.exp(eta))))),
     "poisson": ({}, lambda eta: of(stats.poisson(np.exp(eta)))),
-    "sratio": ({"threshold": CUTS}, stopping),
+    "sratio": ({"threshold": AT_CUTS}, stopping),
     "t": ({"sigma": 2.0, "nu": 4.0}, lambda eta: of(stats.t(4, eta, 2))),
     "vonmises": ({"kappa": 2.0}, lambda eta: Scalar(stats.vonmises(2, eta).logpdf, -np.pi, np.pi)),
     "wald": ({"lam": 2.0}, lambda eta: of(stats.invgauss(np.exp(eta) / 2, 0, 2))),
