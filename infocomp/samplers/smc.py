@@ -15,7 +15,7 @@ from scipy.special import log_softmax
 from infocomp.core.doubts import Doubt, Kind
 from infocomp.core.run import Run
 from infocomp.numerics.gaussian import Density, GaussianMixture
-from infocomp.numerics.logspace import effective_size, log_mean_exp, resample
+from infocomp.numerics.logspace import effective_size, log_mean_exp, logsumexp, resample
 from infocomp.samplers import diagnosis, moves
 from infocomp.samplers.peaks import Peak, SettingsMixture, mixture_of
 from infocomp.samplers.target import Points, Sample, Target
@@ -172,12 +172,24 @@ def _proposals(population: Population, peaks: list[Peak]) -> list[Density]:
     return [mixture.joined(mixture_of(peaks), FOUND_SHARE) if peaks else mixture for mixture in fitted]
 
 
+def _release_stranded(population: Population, peaks: list[Peak]) -> None:
+    """A jump cannot leave a setting that has no peak. Particles there start afresh, as far as peaks outweigh them."""
+    target, points, rng, proposal = population.target, population.points, population.rng, SettingsMixture(peaks)
+    log_share = log_mean_exp(population.log_z) - logsumexp(np.array([peak.log_mass for peak in peaks]))
+    stranded = np.isneginf(proposal.log_density(points.x[:, target.moving]))
+    fresh = target.over_moving(points.x[0])(proposal.sample(len(points), rng))
+    moved = stranded & (-rng.exponential(size=len(points)) > log_share) & fresh.usable(population.beta)
+    points.x[moved], points.head[moved] = fresh.x[moved], fresh.head[moved]
+
+
 def finish(population: Population, peaks: list[Peak], missed: bool = False) -> Sample:
     """Even out the modes' masses by jumps to a mixture, and sharpen ln Z by bridging to that mixture.
 
     A search found the `peaks`. If the population `missed` some, its own ln Z is too low and the bridge must hold.
     """
     population, proposals = population.merged(), []
+    if missed and peaks and population.target.discrete.size:
+        _release_stranded(population, peaks)
     for _ in range(2 + missed):
         proposals = _proposals(population, peaks)
         population.mix(proposals, least=3)

@@ -11,6 +11,7 @@ from scipy import stats
 
 import infocomp as ic
 from infocomp.numerics.warps import Funnel
+from tests.calibration.hidden import FAMILIES
 from tests.truth import QUIET, SEED, Regression, assert_close, assert_mean, normal_hierarchy, on_grid
 
 
@@ -134,3 +135,22 @@ def test_a_funnel_is_found_among_many_coordinates_in_linear_memory():
     assert funnel.axis == 19_999
     assert np.median(funnel.growth) / funnel.scale == pytest.approx(0.5, abs=0.03)
     assert peak < 15 * x.nbytes
+
+
+# The family, its sizes, and λ.
+HIDDEN = [
+    ("wide_slab", {"n": 50, "width": 1000, "mean": 0.75}, 1),
+    ("wide_slab", {"n": 150, "width": 1e5, "mean": 0.6}, 0.5),
+    ("spike_in_the_likelihood", {"d": 10, "unit": 1, "share": 0.9}, 1),
+    pytest.param("spike_in_the_likelihood", {"d": 20, "unit": 1, "share": 0.9}, 1, marks=pytest.mark.slow),
+    pytest.param("all_spike_or_all_slab", {"n": 100, "d": 10}, 1, marks=pytest.mark.slow),
+    pytest.param("each_spike_or_slab", {"n": 100, "d": 10}, 1, marks=pytest.mark.slow),
+    pytest.param("unknown_period", {"n": 60, "span": 2000, "period": 3.1}, 1, marks=pytest.mark.slow),
+]
+
+
+@pytest.mark.parametrize(("name", "sizes", "lam"), HIDDEN)
+def test_mass_that_the_draws_would_not_reach(name, sizes, lam):
+    with pm.Model() as model:
+        log_z = FAMILIES[name](np.random.default_rng(0), **sizes)
+    assert_close(ic.gibbs(model, lam=lam, **QUIET), "log_z", log_z(lam), 0.05)
