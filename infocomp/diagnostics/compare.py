@@ -135,8 +135,7 @@ def compare(
         scores = [one.elpd_i.values.ravel() for one in found]
         _doubt(table, ["Its leave-one-out score is in doubt." * (one.warning and by == "loo") for one in found])
     if by == "objective" and len(names) > 1:
-        _doubt(table, unfixed := [_unfixed_prior(fit) for fit in stored.values()])
-        warn(max(unfixed))
+        _doubt(table, [_unfixed_prior(fit) for fit in stored.values()])
     if scores is not None:
         if len({score.size for score in scores}) > 1:
             raise ValueError("The fits score different numbers of points, so their scores cannot be compared.")
@@ -161,7 +160,8 @@ def compare(
                 else np.nan
             )
         else:
-            errors = standard_error(points - points[order[0]])
+            # As in az.compare, which makes no correction for a small sample here.
+            errors = np.sqrt(points.shape[1] * (points - points[order[0]]).var(axis=1))
             weights = _stacking(points / unit(units))
         table = table.assign(diff=cost - cost[order[0]], diff_se=errors, weight=weights, ranked_by=by).iloc[order]
     table.iloc[0, table.columns.get_indexer(["diff", "diff_se"])] = 0.0

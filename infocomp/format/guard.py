@@ -12,18 +12,22 @@ from infocomp.checks import Unsupported
 
 MESSAGE = (
     "This posterior is not prior × likelihood: it has another λ, estimator or loss, or data_weights. ArviZ would "
-    "reweight it wrongly, also after pm.compute_log_likelihood. Use ic.loo, ic.compare or ic.psense. The values "
-    'themselves are in fit["pointwise"].'
+    "reweight it wrongly by the log likelihood, also after pm.compute_log_likelihood. Use ic.loo, ic.compare or "
+    'ic.psense. The values themselves are in fit["pointwise"].'
 )
+
+
+class _Refusal(Unsupported, TypeError):
+    """A TypeError is what ArviZ raises for a tree without a log likelihood."""
 
 
 class _NoLogLikelihood:
     def __getitem__(self, name: Any) -> NoReturn:
-        raise Unsupported(MESSAGE)
+        raise _Refusal(MESSAGE)
 
     @property
     def data_vars(self) -> NoReturn:
-        raise Unsupported(MESSAGE)
+        raise _Refusal(MESSAGE)
 
     ds = dataset = data_vars
 

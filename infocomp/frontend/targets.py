@@ -34,12 +34,12 @@ def compile_native(graph: Graph, outputs: Sequence[Any], x: np.ndarray, w: np.nd
             raise ValueError("The model's log density or a Deterministic draws random numbers of its own.")
         with checks.borrowed("pytensor", "the Numba function inside a compiled function"):
             jitted = function.vm.jit_fn
-        others = [warning for warning in caught if not str(warning.message).startswith(OBJECT_MODE)]
+        object_mode = any(str(warning.message).startswith(OBJECT_MODE) for warning in caught)
         foreign = any(is_black_box(node.op) for node in nodes_behind(outputs))
         # Whatever a user's own code raises is reported.
         tolerated = () if foreign else NUMERICAL
-        native = Native(jitted, x, w, foreign or len(others) < len(caught), tolerated)
-    for warning in others:
+        native = Native(jitted, x, w, foreign or object_mode, tolerated)
+    for warning in caught:
         warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
     native.allowed = partial(_prior_allows, graph)
     return native

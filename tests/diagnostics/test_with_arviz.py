@@ -152,6 +152,7 @@ def test_scores_under_different_weights_are_not_ranked():
 def test_evidence_weights_are_doubted_under_priors_that_saw_the_data():
     model = ic.compile(bmb.Model("y ~ 1", pd.DataFrame({"y": np.tile(EFFECTS, 4)})), quiet=True)
     fits = dict.fromkeys("ab", ic.gibbs(model, **QUIET))
-    with pytest.warns(ic.ReliabilityWarning, match="fixed in advance"):
-        assert not ic.compare(fits)["reliable"].any()
+    table = ic.compare(fits)
+    assert not table["reliable"].any()
+    assert table["reason"].str.contains("fixed in advance").all()
     assert ic.compare(fits, by="loo")["reliable"].all()
