@@ -98,6 +98,7 @@ def test_a_covariate_of_another_name_is_no_new_rows():
     ],
     ids=["axis", "transpose", "constant", "rounding"],
 )
+@pytest.mark.slow
 def test_the_same_numbers_in_other_places_are_another_model(own, other):
     def table(mean):
         with pm.Model() as built:

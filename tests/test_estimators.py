@@ -55,6 +55,7 @@ def test_every_quantity_at_any_lambda(compiled, lam):
     assert float(fit["information"]["log_w"].mean()) == pytest.approx(truth["kl"], abs=4 * error + 0.01)
 
 
+@pytest.mark.slow
 def test_fifty_parameters_and_honest_errors():
     truth = Regression.simulated(500, 49)
     model, scores = ic.compile(truth.model(), quiet=True), []
@@ -69,6 +70,7 @@ def test_fifty_parameters_and_honest_errors():
 
 
 @pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.slow
 def test_hierarchy_of_two_hundred_parameters(centred):
     rng = np.random.default_rng(1)
     sigma = rng.uniform(0.5, 4, 198)

@@ -51,6 +51,7 @@ def test_each_pymc_family_is_read_with_the_right_parameters(rv):
 
 
 @pytest.mark.parametrize(("n", "eta"), [(2, 1.0), (3, 2.0), (5, 0.7), (6, 1.0)])
+@pytest.mark.slow
 def test_pymcs_cholesky_prior_is_normalised_and_its_draws_follow_it(n, eta):
     """Row i is its scale times a point on a half sphere, with a density in proportion to a power of its last entry."""
     with pm.Model():

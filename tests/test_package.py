@@ -121,6 +121,7 @@ def test_the_examples_of_the_last_release_still_run(tmp_path, monkeypatch):
         plt.close("all")
 
 
+@pytest.mark.slow
 def test_the_quick_start_script(tmp_path):
     printed = subprocess.check_output([sys.executable, ROOT / "notebooks" / "quickstart.py"], cwd=tmp_path, text=True)
     assert re.search(r"λ = 4 .* True", printed)

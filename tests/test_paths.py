@@ -72,6 +72,7 @@ def test_a_fit_between_the_rungs_from_a_saved_path(path, model, tmp_path):
         ic.loo(path)
 
 
+@pytest.mark.slow
 def test_a_centred_hierarchy_from_data_to_prior():
     rng = np.random.default_rng(0)
     y, sigma = rng.normal(0, 3, 12), np.full(12, 0.5)

@@ -40,6 +40,7 @@ def test_radiata_pine(column, values):
         assert_close(ic.gibbs(truth.exact_class(), truth.y, lam=lam), "log_z", value, 1e-9, 1e-5)
 
 
+@pytest.mark.slow
 def test_turtles():
     data = reference_file("turtles.csv")
 
@@ -72,6 +73,7 @@ def test_eight_schools_centred():
         assert_posteriordb(fit, "eight_schools", name)
 
 
+@pytest.mark.slow
 def test_ark():
     y = reference_file("arK.csv")["y"].to_numpy()
     with pm.Model():
@@ -84,6 +86,7 @@ def test_ark():
     assert_posteriordb(fit, "arK", "beta")
 
 
+@pytest.mark.slow
 def test_ordered_mixture():
     y = reference_file("low_dim_gauss_mix.csv")["y"]
     with pm.Model():
@@ -114,6 +117,7 @@ def test_kidiq():
     "seeds", [range(1), pytest.param(range(1, 10), marks=pytest.mark.slow)], ids=["one", "nine more"]
 )
 @pytest.mark.parametrize(("components", "value"), [(2, -239.760), (3, -226.810)])
+@pytest.mark.slow
 def test_galaxies(components, value, seeds):
     y = reference_file("galaxies.csv")["velocity_corrected"] / 1000
     with pm.Model():

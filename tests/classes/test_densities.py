@@ -39,6 +39,7 @@ def shape_integral(t, beta, sd, rng):
 
 
 @pytest.mark.parametrize("n", [1, 5, 30, 1000])
+@pytest.mark.slow
 def test_the_stated_error_of_laplaces_method(n):
     rng, sd = np.random.default_rng(n), ic.PiecewisePolynomials().prior.sd
     for t in (rng.uniform(-1, 1, n), 2 * rng.beta(4, 6, n) - 1, 2 * rng.beta(1, 4, n) - 1):

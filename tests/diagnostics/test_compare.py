@@ -76,6 +76,7 @@ def test_mdl_densities_are_cross_validated_by_refits():
     assert new.index[0] == "tempered"
 
 
+@pytest.mark.slow
 def test_pymc_models_on_held_out_rows_and_by_refits():
     truth, X = Regression.simulated(30, 2), np.random.default_rng(1).normal(size=(7, 2))
     y = truth.predictive(1, X=X).mean() + 0.5
@@ -143,6 +144,7 @@ def bambi_rows():
         ("answer[no] ~ x", "bernoulli"),
     ],
 )
+@pytest.mark.slow
 def test_bambi_scores_labelled_responses_as_the_fit_does(formula, family):
     import bambi as bmb
 

@@ -17,6 +17,7 @@ def assert_gains(table, expected, cap):
     assert (np.abs(table["kl"] - expected) < 4 * table["mcse"]).all(), (table, expected)
 
 
+@pytest.mark.slow
 def test_roots_children_and_deterministics():
     with pm.Model():
         parent = pm.Normal("parent")

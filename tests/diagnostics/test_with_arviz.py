@@ -66,6 +66,7 @@ def test_psense_scales_the_terms_asked_for(hierarchy, names):
         ic.psense(fit, compiled, prior_var_names=["y"])
 
 
+@pytest.mark.slow
 def test_group_effects_are_known_however_they_are_written():
     from infocomp.frontend.hierarchy import top_level
 

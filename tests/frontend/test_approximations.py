@@ -44,6 +44,7 @@ def test_a_skewed_posterior_against_direct_minimisation():
 
 
 @pytest.mark.parametrize("lam", [1, 3])
+@pytest.mark.slow
 def test_mml87_tends_to_the_gibbs_objective_plus_its_constant(lam):
     constant = lam * 1.5 * (1 + np.log(2 * np.pi * 0.078543))
     gaps = []
@@ -66,6 +67,7 @@ def test_mml87_kl_stays_positive_when_the_data_say_little():
         assert 0 < ic.mdl(**QUIET)["complexity"]["kl"] < 0.5
 
 
+@pytest.mark.slow
 def test_mml87_says_when_it_does_not_apply():
     y = np.random.default_rng(0).normal(size=8)
     with pm.Model(), pytest.warns(ic.ReliabilityWarning, match="No mode|singular"):  # noqa: PT031

@@ -62,6 +62,7 @@ def test_a_vague_inverse_gamma(lam):
 
 
 @pytest.mark.parametrize("a", [pytest.param(0.1, marks=slow), 0.001])
+@pytest.mark.slow
 def test_probabilities_that_round_to_one(a):
     group, y = np.array([0, 0, 0, 1, 1]), np.array([1, 1, 1, 0, 0])
     with pm.Model() as model:
@@ -191,7 +192,7 @@ def cast_mean(mu):
     return stats.norm(GRID / 2 + np.trunc(4 * GRID) / 8).logpdf(Y[:, None]).sum(axis=0)
 
 
-@pytest.mark.parametrize("make", [box_mixture, *(pytest.param(m, marks=slow) for m in (stepped_density, cast_mean))])
+@pytest.mark.parametrize("make", [stepped_density, *(pytest.param(m, marks=slow) for m in (box_mixture, cast_mean))])
 def test_a_jump_inside_a_log_density(make):
     with pm.Model() as model:
         log_lik = make(pm.Normal("mu"))
@@ -200,6 +201,7 @@ def test_a_jump_inside_a_log_density(make):
         assert_close(fit, name, value, 0.12)
 
 
+@pytest.mark.slow
 def test_smooth_models_keep_their_control_variates():
     with pm.Model() as model:
         mu, sigma = pm.Normal("mu", shape=2), pm.HalfNormal("sigma")
@@ -226,6 +228,7 @@ def test_mml87_does_not_take_a_kink_for_a_curvature(columns):
         assert np.isnan(ic.mdl(model, **QUIET)["complexity"]["kl"])
 
 
+@pytest.mark.slow
 def test_masses_compare_only_with_masses_at_the_same_rows():
     import arviz as az
 

@@ -36,6 +36,7 @@ def two_modes(d, start, widths=(0.3, 0.3)):
     ("d", "start", "widths"),
     [(1, 6.0, (0.3, 0.3)), (2, -6.0, (0.3, 0.3)), (10, 6.0, (0.3, 0.3)), (2, -6.0, (0.15, 1.0))],
 )
+@pytest.mark.slow
 def test_two_far_modes_when_every_chain_starts_in_one(d, start, widths):
     model, log_z, share = two_modes(d, start, widths)
     fit = ic.gibbs(model, **QUIET)
@@ -50,6 +51,7 @@ def test_forced_nuts_admits_the_mode_that_it_missed():
     assert not fit["complexity"]["reliable"]
 
 
+@pytest.mark.slow
 def test_label_switching_alone_and_along_a_path():
     rng = np.random.default_rng(0)
     y = np.r_[rng.normal(-2, 1, 20), rng.normal(2, 1, 20)]
@@ -89,6 +91,7 @@ def test_a_funnel(sampler):
     assert_mean(fit, "neck", np.exp(normal_hierarchy(y, sigma, 1, tau=Neck()) - log_z), 0.012)
 
 
+@pytest.mark.slow
 def test_smc_is_unbiased_on_fifty_correlated_predictors():
     from tests.truth import Regression
 
@@ -97,6 +100,7 @@ def test_smc_is_unbiased_on_fifty_correlated_predictors():
     assert_close(fit, "log_z", truth.complexity(1)["log_z"], 0.05)
 
 
+@pytest.mark.slow
 def test_a_funnel_that_causes_no_divergences():
     """The rows of a Cholesky factor shrink with their scale. The data ignore it, so ln Z is that of the rest."""
     with pm.Model():
@@ -110,6 +114,7 @@ def test_a_funnel_that_causes_no_divergences():
     assert np.mean(scale < 0.1) == pytest.approx(stats.expon.cdf(0.1), abs=0.025)
 
 
+@pytest.mark.slow
 def test_a_funnel_that_non_centring_cannot_remove_is_straightened():
     """The data fix where the coefficients are, and the variance still sets how far they stray."""
     truth = Regression.simulated(500, 50)

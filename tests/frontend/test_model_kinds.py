@@ -77,7 +77,7 @@ KINDS = [
     mixture,
     random_walk,
     autoregression,
-    gaussian_process,
+    pytest.param(gaussian_process, marks=pytest.mark.slow),
     custom,
     several_observed,
     single_precision,
@@ -127,6 +127,7 @@ def test_an_angle():
     assert_close(fit, "log_z", truth["log_z"], 0.04)
 
 
+@pytest.mark.slow
 def test_a_simplex():
     counts = np.array([5, 0, 2, 9])
     with pm.Model():
@@ -153,6 +154,7 @@ def enumerate_labels(y, lam):
     return log_z, np.exp(joint - logsumexp(joint)) @ (labels[:, 0] == labels[:, 1])
 
 
+@pytest.mark.slow
 def test_explicit_labels_agree_with_enumeration():
     y = np.array([-2.1, 1.0, -1.4, 2.2, 3.0, -2.6, 1.7, 0.2])
     model = ic.compile(explicit_labels(y), quiet=True)
@@ -212,6 +214,7 @@ PRIORS = {
 
 
 @pytest.mark.parametrize("name", PRIORS)
+@pytest.mark.slow
 def test_a_prior_that_the_data_ignore_costs_nothing(name):
     with pm.Model():
         PRIORS[name]()

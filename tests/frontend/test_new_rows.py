@@ -44,6 +44,7 @@ def hierarchy(centred, dims):
 
 
 @pytest.mark.parametrize(("centred", "dims"), [(True, True), (False, False)])
+@pytest.mark.slow
 def test_old_and_new_groups_of_a_pymc_model(centred, dims):
     source = hierarchy(centred, dims)
     model = ic.compile(source, quiet=True)
@@ -69,6 +70,7 @@ def test_old_and_new_groups_of_a_pymc_model(centred, dims):
         ic.predictive(fit, model)
 
 
+@pytest.mark.slow
 def test_new_groups_with_covariates_of_their_own():
     with pm.Model():
         tau = pm.HalfNormal("tau")
@@ -95,6 +97,7 @@ def test_numbers_that_may_be_labels_or_indices_are_refused():
                 ic.predictive(fit, data={"g": rows})
 
 
+@pytest.mark.slow
 def test_labels_belong_to_the_axis_that_they_index():
     coords, other = {"g": list("abcd"), "h": list("dcba")}, np.arange(40) % 4
     with pm.Model(coords=coords):
@@ -125,6 +128,7 @@ def penalised():
         (penalised, "no prior to draw"),
     ],
 )
+@pytest.mark.slow
 def test_groups_without_a_prior_of_their_own_take_no_new_ones(effect, cause):
     with pm.Model() as model:
         pm.Normal("y", effect()[pm.Data("g", GROUP)], observed=Y)
@@ -170,6 +174,7 @@ def test_several_observed_variables_in_a_model_with_a_name():
 
 @pytest.mark.filterwarnings("ignore:Data in y contains missing")
 @pytest.mark.parametrize("rows", [3, 40])
+@pytest.mark.slow
 def test_an_imputed_response_is_named(rows):
     with pm.Model():
         pm.Normal("y", pm.Normal("b") * pm.Data("x", X), 2, observed=np.r_[np.nan, Y[1:]])
@@ -187,6 +192,7 @@ def test_a_net_over_a_regression_scores_new_rows():
     assert table["score"].item() == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_a_likelihood_that_scipy_lacks():
     with pm.Model():
         x = pm.Data("x", X)
@@ -236,6 +242,7 @@ def test_old_and_new_groups_of_a_bambi_model():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_bambis_new_rows_agree_with_the_model_on_old_ones(formula, family):
     model = ic.compile(bmb.Model(formula, FRAME, family=family), quiet=True)
     fit = ic.gibbs(model, draws=100, chains=2, sampler="nuts", **QUIET)
@@ -259,6 +266,7 @@ def test_a_binomial_takes_its_trials_from_the_new_rows():
         ic.predictive(fit, model, data={"x": [0.0]})
 
 
+@pytest.mark.slow
 def test_a_union_of_regressions_of_every_kind():
     frame = FRAME[["x"]].assign(one=1.0)
     with pm.Model() as line:

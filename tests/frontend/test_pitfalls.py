@@ -134,6 +134,7 @@ def test_an_improper_prior_gives_draws_but_no_kl():
     assert not runaway["complexity"]["reliable"]
 
 
+@pytest.mark.slow
 def test_a_flat_variable_with_a_potential_is_judged_by_its_mass():
     with pm.Model():
         mu = pm.Flat("mu")

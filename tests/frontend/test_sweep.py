@@ -92,7 +92,7 @@ TRANSFORMS = {
 }
 
 
-@pytest.mark.parametrize("name", cases(TRANSFORMS, {"simplex", "ZeroSumTransform"}))
+@pytest.mark.parametrize("name", cases(TRANSFORMS, {"ZeroSumTransform"}))
 def test_a_transform_on_another_distribution(name):
     (kind, *parameters), transform, draw = TRANSFORMS[name]
     start = np.array([-0.5, 0.1, 0.4] if name == "ZeroSumTransform" else [0.2, 0.3, 0.5])
@@ -101,7 +101,7 @@ def test_a_transform_on_another_distribution(name):
     check_prior(model, v, draw((TRUE_DRAWS, 3), np.random.default_rng(1)))
 
 
-@pytest.mark.parametrize("name", cases(sorted(set(CATALOGUE) - PRIORS_ONLY), {"Weibull", "HurdleGamma", "CAR"}))
+@pytest.mark.parametrize("name", cases(sorted(set(CATALOGUE) - PRIORS_ONLY), {"Weibull", "HurdleGamma"}))
 def test_as_likelihood(name):
     truth, lam = CATALOGUE[name][1], 2.0
     y = truth(0.8).rvs(ROWS, np.random.default_rng(2))

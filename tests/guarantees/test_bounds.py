@@ -166,6 +166,7 @@ def test_bounds_are_withheld_where_they_do_not_hold():
     assert ic.bounds.risk(ic.Histograms(support=(0, 1)), truth, gap=5, **shared)["applies"].any()
 
 
+@pytest.mark.slow
 def test_a_pymc_model_and_its_upper_discretisation():
     with pm.Model() as model:
         pm.Normal("x", pm.Uniform("loc", -5, 5), observed=[0.0])

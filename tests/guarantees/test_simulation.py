@@ -61,6 +61,7 @@ def line(n, rng):
 
 
 @pytest.mark.parametrize("held", [False, True], ids=["constant response", "response in pm.Data"])
+@pytest.mark.slow
 def test_a_pymc_regression_is_compiled_once(monkeypatch, held):
     from infocomp.frontend import build
 

@@ -104,6 +104,7 @@ def test_multivariate_laws_by_formula_and_by_monte_carlo(rho):
     assert abs(value - ic.rho_divergence(q, p, rho=rho)) < 4 * error < 0.03
 
 
+@pytest.mark.slow
 def test_a_regression_is_conditional_on_its_rows():
     truth = Regression.simulated(25, 2)
     model = ic.compile(truth.model(), quiet=True)
@@ -123,6 +124,7 @@ def test_a_regression_is_conditional_on_its_rows():
     assert 0 < spread < 4 * max(rows)
 
 
+@pytest.mark.slow
 def test_a_family_that_scipy_lacks_uses_the_models_own_density():
     y = np.minimum(np.random.default_rng(0).normal(size=40), 1)
     with pm.Model():

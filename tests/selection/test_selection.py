@@ -168,6 +168,7 @@ def test_calibrated_intervals_cover_where_bayes_fails():
     assert 0.92 <= calibrated <= 0.98
 
 
+@pytest.mark.slow
 def test_methods_for_a_general_loss():
     y = np.random.default_rng(0).normal(size=400)
     with pm.Model():
