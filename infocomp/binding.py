@@ -45,13 +45,13 @@ def _checked(model: Model, origin: Origin) -> Model:
         raise other_model(f"it was made by {origin.model}, not {model.name}.")
     if origin.parts and len(origin.parts) != len(model.parts):
         raise other_model(f"its union has {len(origin.parts)} members, not {len(model.parts)}.")
-    if solution := origin.settings.get("solution"):
-        # A fit of format version 1 has this in place of its settings.
-        solved = solve(model.recall(origin), solution["lam"], solution["estimator"], Run().single())
+    # A fit of format version 1 has a solution in place of its settings.
+    solution = origin.settings.get("solution")
+    bound = model.bound(replace(origin, settings={}) if solution else origin)
+    if solution:
+        solved = solve(bound.recall(origin), solution["lam"], solution["estimator"], Run().single())
         if not np.isclose(solved.complexity.objective.value, solution["objective"], rtol=1e-8):
             raise other_model("on the fit's own data it gives another objective. Give it the fit's settings.")
-        origin = replace(origin, settings={})
-    bound = model.bound(origin)
     if origin.parts:
         bound.parts = list(map(_checked, model.parts, origin.parts))
     return bound

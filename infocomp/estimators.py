@@ -13,6 +13,7 @@ from infocomp.core.model import Model, Posterior, Problem
 from infocomp.core.origin import Origin
 from infocomp.core.run import SAMPLER_OPTIONS, Run
 from infocomp.core.solve import origin_of, samples, solve
+from infocomp.core.weights import remark_on_shares
 from infocomp.format import write
 from infocomp.inputs import resolve
 
@@ -29,6 +30,7 @@ def prepare(model: Any, data: Any, potentials: Any, data_weights: Any, nan_polic
     resolved = resolve(model, potentials)
     check_options(resolved, run)
     problem = resolved.given(data, data_weights, nan_policy)
+    remark_on_shares(problem.weights)
     if run.var_names and offers(problem, Sampling):
         checks.choices(run.var_names, "var_names", problem.variable_names())
     return problem

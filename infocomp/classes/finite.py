@@ -210,19 +210,20 @@ class FiniteProblem(ExactProblem):
         return found
 
     def _chunks(self, order: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The matrix, a few observations at a time, plain and weighted."""
+        """The matrix, a few observations at a time, plain and with the weight of one observation."""
         for part in blocks(order.size, self.size):
             values = self.matrix(slice(self.size), order[part])
-            yield values, times(self.point_weights[order[part], None], values)
+            yield values, times(self.observations.each[order[part], None], values)
 
     def leave_one_out(self, lam: float, estimator: str) -> LeftOut:
         # A member that only the left-out point rules out comes back, so zeros are counted apart from the rest.
         log_weights, scores = self.weigh(lam, estimator)[0], []
         order, log_prior = np.arange(self.record.n), self.model.log_prior[: self.size]
-        finite, zeros = np.zeros(self.size), np.zeros(self.size, dtype=int)
+        finite, zeros, done = np.zeros(self.size), np.zeros(self.size), 0
         for _, weighted in self._chunks(order):
-            finite += np.where(np.isfinite(weighted), weighted, 0.0).sum(axis=0)
-            zeros += np.isneginf(weighted).sum(axis=0)
+            copies, done = self.observations.copies[done : done + len(weighted)], done + len(weighted)
+            finite += copies @ np.where(np.isfinite(weighted), weighted, 0.0)
+            zeros += copies @ np.isneginf(weighted)
         for values, weighted in self._chunks(order):
             ruled_out = np.isneginf(weighted)
             rest = finite - np.where(ruled_out, 0.0, weighted)

@@ -91,8 +91,8 @@ class SimplexPosterior(Posterior["Simplex", "SimplexProblem"]):
         return logsumexp(self.pointwise(rows) + log_weights, axis=0)
 
     def log_prior(self) -> np.ndarray:
-        coder = self.model.coder
-        return xlogy(coder.concentration - 1 if coder.parameters == "dirichlet" else 0.0, self.draws["p"]).sum(axis=1)
+        coder, p = self.model.coder, self.draws["p"][:, self.mean.p > 0]
+        return xlogy(coder.concentration - 1 if coder.parameters == "dirichlet" else 0.0, p).sum(axis=1)
 
     def kept_scores(self) -> LeftOut | None:
         cheap = self.model.coder.parameters == "dirichlet" and self.problem.record.n <= KEPT_SCORES
@@ -147,8 +147,11 @@ class SimplexProblem(ExactProblem):
     def __init__(self, model: Simplex, codes: np.ndarray, alphabet: Alphabet, weights: np.ndarray | None) -> None:
         self.model, self.x, self.alphabet, self.weights = model, codes, alphabet, weights
         self.counts = np.bincount(codes, weights, len(alphabet)).astype(float)
-        self.sample_size, unpaid = model.sample_size or codes.size, "" if model.alphabet else UNPAID_ALPHABET
+        unpaid = "" if model.alphabet else UNPAID_ALPHABET
         self.record = DataRecord.of(self.responses, weights, "mass", prior_uses_data=unpaid)
+        self.sample_size = model.sample_size or max(self.record.size, 1)
+        # An alphabet that is taken from the data leaves out the symbols that have no weight.
+        self.live = np.flatnonzero(self.counts + bool(model.alphabet or not self.counts.any()))
 
     @property
     def responses(self) -> np.ndarray:
@@ -158,33 +161,43 @@ class SimplexProblem(ExactProblem):
         return Data.of(self.x, self.weights, constant={"alphabet": self.alphabet.labels}, dims={"alphabet": ["code"]})
 
     def weighted(self, weights: np.ndarray) -> Problem:
-        return SimplexProblem(self.model, self.x, self.alphabet, weights)
+        """With the same prior."""
+        other = SimplexProblem(self.model, self.x, self.alphabet, weights)
+        other.sample_size, other.live = self.sample_size, self.live
+        return other
+
+    def _by_symbol(self, values: np.ndarray, absent: float) -> np.ndarray:
+        """From the `live` symbols along the last axis to all."""
+        out = np.full((*values.shape[:-1], self.counts.size), absent)
+        out[..., self.live] = values
+        return out
 
     def solved(self, lam: float, estimator: str, run: Run) -> Posterior:
         coder, labels = self.model.coder, self.alphabet.labels
-        rows = coder.fit(Counts.dense(self.counts[None]), lam, estimator, self.sample_size)
+        rows = coder.fit(Counts.dense(self.counts[None, self.live]), lam, estimator, self.sample_size)
         run = coder.run(estimator, run)
         complexity = two_stage.RULES[estimator](lam, np.zeros(1), rows.mean_log_lik, rows.kl)[1]
         checks.count(run.size * self.counts.size, "draws × symbols", most=5 * POINTWISE_LIMIT)
-        log_p = rows.draw(np.zeros(run.size, dtype=int), run.rng)
+        log_p = self._by_symbol(rows.draw(np.zeros(run.size, dtype=int), run.rng), -np.inf)
         draws = Draws({"p": np.exp(log_p)}, run.chains, {"p": ["symbol"]}, {"symbol": labels})
-        mean = Frequencies(labels, rows.mean()[0], self.counts)
+        mean = Frequencies(labels, self._by_symbol(rows.mean()[0], 0.0), self.counts)
         return coder.marked(SimplexPosterior(self, complexity, draws, times(self.counts, log_p).sum(axis=1), mean=mean))
 
     def leave_one_out(self, lam: float, estimator: str) -> LeftOut | None:
         """Observations of one symbol and weight share a score, so a lattice needs only a few refits."""
         coder = self.model.coder
         if coder.parameters == "dirichlet":
-            own, out = coder.concentration + self.counts / lam, self.point_weights / lam
-            mine, total, prior = own[self.x], own.sum(), coder.concentration
+            prior, out = coder.concentration, self.observations.each / lam
+            own = prior + self.counts[self.live] / lam
+            mine, total = prior + self.counts[self.x] / lam, own.sum()
             log_z = gammaln(own).sum() - own.size * gammaln(prior) + gammaln(own.size * prior)
             log_z += gammaln(mine - out) - gammaln(mine) - gammaln(total - out)
             return LeftOut(np.log((mine - out) / (total - out)), np.log(mine / total), log_z)
-        (symbols, weights), kind = np.unique([self.x, self.point_weights], axis=1, return_inverse=True)
-        if symbols.size * self.counts.size > MAX_REFITTED:
+        (symbols, weights), kind = np.unique([self.x, self.observations.each], axis=1, return_inverse=True)
+        if np.count_nonzero(weights) * self.live.size > MAX_REFITTED:
             return None
         table = np.tile(self.counts, (symbols.size + 1, 1))
         table[np.arange(symbols.size), symbols.astype(int)] -= weights
-        rows = coder.fit(Counts.dense(table * (table > 1e-9)), lam, estimator, self.sample_size)
-        means, kind = log(rows.mean()), kind.ravel()
+        rows = coder.fit(Counts.dense((table * (table > 1e-9))[:, self.live]), lam, estimator, self.sample_size)
+        means, kind = log(self._by_symbol(rows.mean(), 0.0)), kind.ravel()
         return LeftOut(means[kind, self.x], means[-1, self.x], (rows.mean_log_lik / lam - rows.kl)[kind])

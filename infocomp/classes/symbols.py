@@ -108,14 +108,16 @@ class Alphabet:
 
     @property
     def numbers(self) -> np.ndarray:
-        """A number for each symbol, for fingerprints; numbers stand for themselves."""
-        return np.array(
-            [
-                s if isinstance(s, Real) else zlib.crc32(str(s).encode("utf-8", "surrogatepass")) + 0.5
-                for s in self.symbols
-            ],
-            dtype=float,
-        )
+        """A number for each symbol, for fingerprints, which saving leaves as it is. Numbers stand for themselves."""
+        labels = self.labels
+        if labels.dtype.kind in "biuf":
+            return labels.astype(float)
+        texts = Alphabet.saved(labels).symbols if labels.dtype.kind == "U" else self.symbols
+        if len(set(texts)) < len(texts):
+            twice = pd.Series(texts).duplicated(keep=False)
+            first, second = [self.symbols[i] for i in np.flatnonzero(pd.Series(texts) == texts[twice.argmax()])[:2]]
+            raise ValueError(f"The symbols {first!r} and {second!r} have one text, so a fit cannot tell them apart.")
+        return np.array([zlib.crc32(str(text).encode("utf-8", "surrogatepass")) + 0.5 for text in texts])
 
 
 @dataclass(frozen=True)

@@ -216,7 +216,12 @@ class UnionProblem(ExactProblem):
         return log_weights, replace(total, **cells, doubts=doubts)  # type: ignore[arg-type]
 
     def _solved_parts(self, lam: float, estimator: str, run: Run) -> list[Posterior]:
-        return [solve(part, lam, within(part.model, estimator), run) for part in self.parts]
+        found = [solve(part, lam, within(part.model, estimator), run) for part in self.parts]
+        fewest = min(part.size for part in found)
+        if estimator == "gibbs" and fewest < run.size:
+            # A member that cannot afford the default number of draws sets it for all.
+            return self._solved_parts(lam, estimator, run.but(draws=fewest // run.chains))
+        return found
 
     def solved(self, lam: float, estimator: str, run: Run) -> Posterior:
         parts = self._solved_parts(lam, estimator, run)

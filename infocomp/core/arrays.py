@@ -93,7 +93,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class LeftOut:
-    """Each observation's log predictive density without it (`elpd`) and with it (`lppd`)."""
+    """For one observation of each row: its log predictive density without it (`elpd`) and with it (`lppd`)."""
 
     elpd: np.ndarray
     lppd: np.ndarray

@@ -145,7 +145,7 @@ class Sequential(Protocol):
     """A problem with a formula for SafeBayes."""
 
     def sequential(self, lam: float, loss: str, order: np.ndarray) -> Sequence[np.ndarray] | None:
-        """The loss of each observation given those before it in `order`, and ln Z of those; None as above."""
+        """The loss of each observation given those before it, and ln Z of those. `order` has their rows."""
 
 
 @runtime_checkable

@@ -17,6 +17,7 @@ from infocomp.core.arrays import Draws, GaussianFit, LeftOut, Listing
 from infocomp.core.origin import Data, DataRecord, Origin, Settings, require_same
 from infocomp.core.quantities import Complexity
 from infocomp.core.run import Run
+from infocomp.core.weights import Observations
 from infocomp.laws.base import Law
 from infocomp.numerics.indices import blocks
 from infocomp.numerics.logspace import choose, log_mean_exp
@@ -273,8 +274,13 @@ class Problem:
 
     @property
     def point_weights(self) -> np.ndarray:
-        """The weight of each observation."""
+        """The weight of each row."""
         return np.ones(self.record.n) if self.weights is None else self.weights
+
+    @cached_property
+    def observations(self) -> Observations:
+        """What the rows stand for."""
+        return Observations.of(self.weights, self.record.n, self.record.weighting)
 
     @property
     def responses(self) -> np.ndarray:

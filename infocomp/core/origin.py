@@ -1,13 +1,14 @@
 """What a fit remembers of its model and data, so that it is never read with others."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from infocomp.checks import Unsupported
 from infocomp.core.arrays import flat
+from infocomp.core.weights import ROWS, Observations, reading
 from infocomp.numerics.fingerprint import fingerprint, weights_fingerprint
 
 # Classes keep their data on the fit up to this many numbers; past it only sufficient statistics.
@@ -32,15 +33,30 @@ class DataRecord:
     prior_uses_data: str = ""
     weights_fingerprint: str = ""
     no_pointwise: str = ""
+    # How any weights were read, and how many observations the `n` rows then stand for.
+    weighting: str = ""
+    weighted_n: int = 0
 
     @classmethod
     def of(cls, x: np.ndarray, weights: np.ndarray | None, measure: str, **rest: Any) -> "DataRecord":
         """Of observations along the first axis of `x`."""
-        return cls(len(x), fingerprint(x), measure, weights_fingerprint=weights_fingerprint(weights), **rest)
+        return cls(len(x), fingerprint(x), measure, **rest).weighted(weights)
+
+    def weighted(self, weights: np.ndarray | None, repeatable: bool = True) -> "DataRecord":
+        """The same under these weights. Rows that are not `repeatable`, as in a sequence, have no counts."""
+        how = reading(weights)
+        how = ROWS if how and not repeatable else how
+        size = Observations.of(weights, self.n, how).size if how else 0
+        return replace(self, weights_fingerprint=weights_fingerprint(weights), weighting=how, weighted_n=size)
+
+    @property
+    def size(self) -> int:
+        """The number of observations."""
+        return self.weighted_n if self.weighting else self.n
 
     def need_pointwise(self, what: str) -> None:
         """Refuse a method that works point by point where there are no separate points."""
-        if self.no_pointwise or self.n < 2:
+        if self.no_pointwise or self.size < 2:
             raise Unsupported(
                 f"{what} needs pointwise terms, one per observation, but {self.no_pointwise or 'the model'} gives a "
                 "single term. A time series or multivariate likelihood can be written as one conditional per point."
@@ -90,6 +106,9 @@ class Origin:
         if self.record.weights_fingerprint and not self.data.weights:
             raise Unsupported("This fit has data_weights that were too many to store.")
         return flat(self.data.weights) if self.data.weights else None
+
+    def observations(self) -> Observations:
+        return Observations.of(self.weights(), self.record.n, self.record.weighting)
 
     def x(self) -> np.ndarray:
         """A class's observations."""

@@ -15,26 +15,29 @@ from infocomp.core.doubts import warn
 from infocomp.core.origin import COVARIATES_ONLY
 from infocomp.core.run import SAMPLER_OPTIONS, Run
 from infocomp.core.solve import samples
+from infocomp.core.weights import Observations
 from infocomp.diagnostics.divergences import per_draw
-from infocomp.diagnostics.loo import loo, needs_model, standard_error
+from infocomp.diagnostics.loo import needs_model, scored
 from infocomp.diagnostics.summary import mean_divergence, summary, unit
 from infocomp.estimators import fitted
 from infocomp.format.read import Fit, is_fit, read_all
 from infocomp.inputs import as_law, resolve
+from infocomp.numerics.logspace import times
 from infocomp.numerics.pareto import LEAST_DRAWS
 
 RANKINGS = ["objective", "loo", "held_out", "rho_divergence"]
 
 
-def _stacking(scores: np.ndarray) -> np.ndarray:
+def _stacking(scores: np.ndarray, copies: np.ndarray) -> np.ndarray:
     """The weights whose mixture of the predictives scores best (Yao, Vehtari, Simpson and Gelman 2018)."""
-    scores = scores[:, np.isfinite(scores).any(axis=0)]
+    counted = np.isfinite(scores).any(axis=0) & (copies > 0)
+    scores, copies = scores[:, counted], copies[counted]
     densities = np.exp(scores - scores.max(axis=0))
 
     def cost(logits: np.ndarray) -> tuple[float, np.ndarray]:
         weights = softmax(logits)
         mixture = weights @ densities + 1e-300
-        return -np.log(mixture).sum(), -weights * ((densities / mixture).sum(axis=1) - mixture.size)
+        return -np.log(mixture) @ copies, -weights * ((densities / mixture) @ copies - copies.sum())
 
     return softmax(minimize(cost, np.zeros(len(scores)), jac=True).x)
 
@@ -130,10 +133,12 @@ def compare(
     if held_out:
         tests = _each(test_data, names, "test_data")
         scores = [np.ravel(posteriors[name].held_out(tests[name])) for name in names]
+        observations = Observations.of(None, scores[0].size, "")
     elif by == "loo" or all(_scored_at_once(fit.alone()) for fit in stored.values()):
-        found = [loo(stored[name], given[name], data=data) for name in names]
-        scores = [one.elpd_i.values.ravel() for one in found]
-        _doubt(table, ["Its leave-one-out score is in doubt." * (one.warning and by == "loo") for one in found])
+        found = [scored(stored[name], given[name], data, Run.of(0)) for name in names]
+        observations = stored[names[0]].origin.observations()
+        scores = [times(observations.each, one.elpd) for one, _ in found]
+        _doubt(table, ["Its leave-one-out score is in doubt." * bool(doubts and by == "loo") for _, doubts in found])
     if by == "objective" and len(names) > 1:
         _doubt(table, [_unfixed_prior(fit) for fit in stored.values()])
     if scores is not None:
@@ -141,8 +146,8 @@ def compare(
             raise ValueError("The fits score different numbers of points, so their scores cannot be compared.")
         points = np.array(scores) * unit(units)
         with np.errstate(invalid="ignore"):
-            table["score"] = points.sum(axis=1)
-            table["score_se"] = standard_error(points)
+            table["score"] = points @ observations.copies
+            table["score_se"] = np.sqrt(observations.variance(points, ddof=1))
     if reference is not None:
         law, rho, means = as_law(reference, "reference"), checks.fraction(rho, "rho", closed=True), []
         for posterior in posteriors.values():
@@ -161,8 +166,8 @@ def compare(
             )
         else:
             # As in az.compare, which makes no correction for a small sample here.
-            errors = np.sqrt(points.shape[1] * (points - points[order[0]]).var(axis=1))
-            weights = _stacking(points / unit(units))
+            errors = np.sqrt(observations.variance(points - points[order[0]], ddof=0))
+            weights = _stacking(points / unit(units), observations.copies)
         table = table.assign(diff=cost - cost[order[0]], diff_se=errors, weight=weights, ranked_by=by).iloc[order]
     table.iloc[0, table.columns.get_indexer(["diff", "diff_se"])] = 0.0
     front = ["ranked_by", "diff", "diff_se", "weight"]
@@ -175,7 +180,7 @@ def compare(
 
 def _scored_at_once(fit: Fit) -> bool:
     """Whether leave-one-out needs neither the model nor refits."""
-    pointwise = fit.estimator != "variational" and not fit.record.no_pointwise and fit.record.n > 1
+    pointwise = fit.estimator != "variational" and not fit.record.no_pointwise and fit.record.size > 1
     return pointwise and not needs_model(fit) and (fit.size == 1 or fit.size >= LEAST_DRAWS)
 
 

@@ -25,6 +25,7 @@ from infocomp.core.parallel import mapped
 from infocomp.core.quantities import Complexity
 from infocomp.core.run import Run
 from infocomp.core.solve import left_out, refit, solve
+from infocomp.core.weights import COUNTS, MAX_WRITTEN_OUT
 from infocomp.estimators import check_options
 from infocomp.format.read import Fit, read
 from infocomp.numerics import pareto
@@ -33,6 +34,7 @@ from infocomp.numerics.montecarlo import ess
 
 # An estimator that is scored by refits leaves out single points up to this many, and this many folds beyond.
 SINGLE_POINTS, FOLDS = 50, 10
+MAX_REFITS = 20
 # A refit's draws reach a point if its likelihood gives them this effective size, or else this share of their number.
 REACHING, REACHING_SHARE = 100, 0.1
 
@@ -80,19 +82,13 @@ def _basis(record: DataRecord) -> str:
     return ", ".join(part for part in (weights, record.measure if WITH_ATOMS in record.measure else "") if part)
 
 
-def standard_error(scores: np.ndarray) -> np.ndarray:
-    """Of the sum along the last axis, as ArviZ has it."""
-    n = scores.shape[-1]
-    return np.sqrt(n * scores.var(axis=-1, ddof=min(1, n - 1)))
-
-
 def importance_scores(
     pointwise: Iterable[tuple[slice, Iterable[np.ndarray]]], powers: np.ndarray, draws: int, r_eff: float = 1.0
 ) -> Scores:
     """Smoothed scores of observations whose likelihood has the given powers; see `Posterior.pointwise_blocks`."""
     found = [pareto.leave_one_out(parts, powers[rows], draws, r_eff) for rows, parts in pointwise]
     elpd, lppd, pareto_k, log_total = np.concatenate(found, axis=1)
-    return Scores(elpd, lppd, pareto_k, draws, log_total)
+    return Scores(elpd, lppd, np.where(powers > 0, pareto_k, 0.0), draws, log_total)
 
 
 def _log_normaliser(problem: Problem, lam: float, run: Run) -> Complexity:
@@ -101,8 +97,8 @@ def _log_normaliser(problem: Problem, lam: float, run: Run) -> Complexity:
 
 def _held_out(whole: Posterior, run: Run, task: Any) -> tuple[np.ndarray, tuple[Doubt, ...]]:
     (rows, seed), problem, lam = task, whole.problem, whole.complexity.lam
-    weights, run = problem.point_weights.copy(), run.but(rng=np.random.default_rng(seed), progressbar=False)
-    weights[rows] = 0.0
+    weights = problem.point_weights - problem.observations.weights_of(rows)
+    run = run.but(rng=np.random.default_rng(seed), progressbar=False)
     if whole.estimator == "mdl":
         found = solve(problem.weighted(weights), lam, "mdl", run)
     else:
@@ -111,19 +107,24 @@ def _held_out(whole: Posterior, run: Run, task: Any) -> tuple[np.ndarray, tuple[
         if not found.exact_predictive and effective_size(found.pointwise(rows)) < reaching:
             # Too few draws reach the point to average over. Its density is also a ratio of two normalisers.
             without = _log_normaliser(problem.weighted(weights.copy()), lam, run)
-            weights[rows] = lam
+            weights[rows] += lam
             with_it = _log_normaliser(problem.weighted(weights), lam, run)
             return np.array([with_it.log_z.value - without.log_z.value]), without.doubts or with_it.doubts
     return found.predictive_terms(rows), found.complexity.doubts
 
 
 def rescore(scores: Scores, whole: Posterior, folds: list[np.ndarray], run: Run, executor: Any) -> list[Doubt]:
-    """Replace the scores of each fold by those of a fit without it. Returns the refits' doubts."""
+    """Replace the scores of each fold, which lists its observations' rows, by those of a fit without it.
+
+    Returns the refits' doubts.
+    """
     tasks = list(zip(folds, run.rng.integers(2**63, size=len(folds)), strict=True))
     each = run.single() if whole.exact_predictive else run
     outcomes = mapped(partial(_held_out, whole, each), tasks, executor, run, "Refits")
-    for rows, (values, _) in zip(folds, outcomes, strict=True):
-        scores.elpd[rows], scores.pareto_k[rows] = values, 0.0
+    # The observations of one row may lie in several folds.
+    rows, place, visits = np.unique(np.concatenate([[], *folds]).astype(int), return_inverse=True, return_counts=True)
+    values = np.concatenate([[], *(values for values, _ in outcomes)])
+    scores.elpd[rows], scores.pareto_k[rows] = np.bincount(place, values) / visits, 0.0
     if shaky := [doubts for _, doubts in outcomes if doubts]:
         return [Doubt(Kind.REFITS, f"{len(shaky)} of {len(folds)} refits are in doubt. {explain(shaky[0])}")]
     return []
@@ -144,23 +145,49 @@ def _score(
     fit: Fit, posterior: Posterior | None, max_refits: int, executor: Any, run: Run
 ) -> tuple[Scores, list[Doubt]]:
     """By the best means at hand: a closed form, importance sampling, or refits."""
-    n, lam = fit.record.n, fit.complexity.lam
+    n, lam, observations = fit.record.n, fit.complexity.lam, fit.origin.observations()
     if exact := fit.left_out or (posterior and left_out(posterior.problem, lam, fit.estimator)):
         return Scores.exact(exact), []
     if posterior and fit.estimator == "mdl":
-        scores = Scores(np.empty(n), posterior.predictive_terms(np.arange(n)), np.zeros(n))
-        folds = np.array_split(run.rng.permutation(n), n if n <= SINGLE_POINTS else FOLDS)
+        scores, rows = Scores(np.zeros(n), posterior.predictive_terms(np.arange(n)), np.zeros(n)), observations.rows()
+        folds = np.array_split(run.rng.permutation(rows), rows.size if rows.size <= SINGLE_POINTS else FOLDS)
         return scores, rescore(scores, posterior, folds, run, executor)
-    r_eff, weights = _relative_efficiency(fit.draws, fit.size), fit.origin.weights()
+    r_eff = _relative_efficiency(fit.draws, fit.size)
     if fit.size < pareto.LEAST_DRAWS:
         raise ValueError(f"Importance sampling needs at least {pareto.LEAST_DRAWS} draws, and the fit has {fit.size}.")
     pointwise = (
         posterior.pointwise_blocks() if posterior and not fit.has_pointwise else [(slice(None), [fit.pointwise()])]
     )
-    scores = importance_scores(pointwise, (np.ones(n) if weights is None else weights) / lam, fit.size, r_eff)
+    scores = importance_scores(pointwise, observations.each / lam, fit.size, r_eff)
     if posterior and 0 < scores.doubtful.size <= max_refits:
         return scores, rescore(scores, posterior, list(scores.doubtful[:, None]), run, executor)
     return scores, []
+
+
+def scored(
+    whole: Fit, model: Any, data: Any, run: Run, max_refits: int = MAX_REFITS, executor: Any = None
+) -> tuple[Scores, list[Doubt]]:
+    """The score of one observation of each row, with a warning of any doubts."""
+    stored, posterior = whole.alone(), None
+    stored.record.need_pointwise("Leave-one-out")
+    if stored.estimator == "variational":
+        raise Unsupported(
+            "A variational fit is not the posterior that leave-one-out reweights. Score it on test_data in ic.compare."
+        )
+    at_hand = rebuildable(whole.origin) and not stored.left_out and (data is not None or stored.origin.data.observed)
+    with run.on_cores():
+        if model is not None or at_hand or needs_model(stored):
+            posterior = bind(whole, model, data)
+            check_options(posterior.model, run)
+        scores, doubts = _score(stored, posterior, max_refits, executor, run)
+    if scores.doubtful.size:
+        message = (
+            f"Pareto k is above {scores.good_k:.2f} for {scores.doubtful.size} observation(s), so their scores are "
+            "not reliable. Pass the model, with max_refits at least that number, to refit them."
+        )
+        doubts.append(Doubt(Kind.HEAVY_TAIL, message))
+    warn(explain(doubts))
+    return scores, doubts
 
 
 def loo(
@@ -168,7 +195,7 @@ def loo(
     model: Any = None,
     *,
     data: Any = None,
-    max_refits: int = 20,
+    max_refits: int = MAX_REFITS,
     executor: Any = None,
     draws: int | None = None,
     tune: int | None = None,
@@ -183,7 +210,8 @@ def loo(
 
     Classes with a closed form are scored exactly. Other Gibbs fits use Pareto-smoothed importance sampling
     (Vehtari, Gelman and Gabry 2017). MDL is refitted: without each point up to n = 50, and in ten folds beyond.
-    All observed variables are scored together, each observation with its `data_weights`.
+    All observed variables are scored together. Of a row with a count, one observation is left out at a time. A row with
+    any other weight is left out whole, and its score is multiplied by the weight.
 
     Parameters
     ----------
@@ -206,41 +234,26 @@ def loo(
     arviz_stats.utils.ELPDData
         As from ``az.loo(pointwise=True)``, so ``az.compare`` takes it. Pareto k is 0 where no weights were used.
         Several observed variables lie along ``observation`` in the order of their names, labelled as in ``az.summary``.
+        A row's values are repeated as often as its count says, or past 10⁷ observations multiplied by it.
     """
     run = Run.of(random_seed, draws, tune, chains, cores, progressbar, target_accept, sampler)
-    whole, max_refits = read(fit), checks.count(max_refits, "max_refits", least=0)
-    stored, posterior = whole.alone(), None
-    stored.record.need_pointwise("Leave-one-out")
-    if stored.estimator == "variational":
-        raise Unsupported(
-            "A variational fit is not the posterior that leave-one-out reweights. Score it on test_data in ic.compare."
-        )
-    at_hand = rebuildable(whole.origin) and not stored.left_out and (data is not None or stored.origin.data.observed)
-    with run.on_cores():
-        if model is not None or at_hand or needs_model(stored):
-            posterior = bind(whole, model, data)
-            check_options(posterior.model, run)
-        scores, doubts = _score(stored, posterior, max_refits, executor, run)
-    if scores.doubtful.size:
-        message = (
-            f"Pareto k is above {scores.good_k:.2f} for {scores.doubtful.size} observation(s), so their scores are "
-            "not reliable. Pass the model, with max_refits at least that number, to refit them."
-        )
-        doubts.append(Doubt(Kind.HEAVY_TAIL, message))
-    warn(explain(doubts))
-    weights = stored.origin.weights()
-    elpd, lppd = times(1.0 if weights is None else weights, np.array([scores.elpd, scores.lppd]))
+    whole = read(fit)
+    scores, doubts = scored(whole, model, data, run, checks.count(max_refits, "max_refits", least=0), executor)
+    stored, observations = whole.alone(), whole.origin.observations()
+    elpd, lppd = times(observations.each, np.array([scores.elpd, scores.lppd]))
+    written_out = stored.record.weighting == COUNTS and observations.size <= MAX_WRITTEN_OUT
+    rows = observations.rows() if written_out else None
     with np.errstate(invalid="ignore"):
         return LeaveOneOut(
             basis=_basis(stored.record),
-            elpd=float(elpd.sum()),
-            se=float(standard_error(elpd)),
-            p=float((lppd - elpd).sum()),
+            elpd=float(elpd @ observations.copies),
+            se=float(np.sqrt(observations.variance(elpd, ddof=1))),
+            p=float((lppd - elpd) @ observations.copies),
             n_samples=scores.draws,
-            n_data_points=elpd.size,
+            n_data_points=observations.size,
             scale="log",
             warning=bool(doubts),
             good_k=scores.good_k,
-            elpd_i=stored.per_observation(elpd, "elpd_i"),
-            pareto_k=stored.per_observation(scores.pareto_k, "pareto_k"),
+            elpd_i=stored.per_observation(elpd if written_out else elpd * observations.copies, "elpd_i", rows),
+            pareto_k=stored.per_observation(scores.pareto_k, "pareto_k", rows),
         )

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from infocomp.core.arrays import flat
+from infocomp.core.weights import ROWS, Observations, reading
 from infocomp.format import groups
 from infocomp.format.groups import SAMPLE_DIMS
 
@@ -35,9 +37,20 @@ def _settings_of_version_1(tree: xr.DataTree) -> dict[str, Any]:
     return settings
 
 
+def _weighting(tree: xr.DataTree) -> dict[str, Any]:
+    """Version 1 left out whole rows, so scores that it stored keep that reading."""
+    if not tree.attrs.get("weights_fingerprint"):
+        return {"weighting": "", "weighted_n": 0}
+    if "data_weights" not in tree.children or "leave_one_out" in tree.children or "contexts" in tree.children:
+        return {"weighting": ROWS, "weighted_n": tree.attrs.get("n", 0)}
+    weights = flat(groups.unlabelled(tree["data_weights"].to_dataset())[0])
+    return {"weighting": reading(weights), "weighted_n": Observations.of(weights, weights.size, reading(weights)).size}
+
+
 def _from_version_1(tree: xr.DataTree, root: dict[str, Any]) -> None:
     # The members of a path's union had no attributes, so their models are unknown.
     tree.attrs = {**(tree.attrs or {**root, "model": ""}), "format_version": 2}
+    tree.attrs |= _weighting(tree)
     tree["model"] = groups.settings_group(_settings_of_version_1(tree), rebuildable=False)
     for name, beside in (("unconstrained", "information"), ("rung_unconstrained", "rung_posterior")):
         if name in tree.children and beside in tree.children and set(SAMPLE_DIMS) <= set(tree[name].dims):

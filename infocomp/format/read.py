@@ -169,8 +169,14 @@ class Fit:
             raise ValueError("This fit has lost some observations of its `pointwise` group. Use the whole fit.")
         return values
 
-    def per_observation(self, values: np.ndarray, name: str) -> xr.DataArray:
-        """One value each, with the observed variable's dims. Several variables lie end to end, each value labelled."""
+    def per_observation(self, values: np.ndarray, name: str, rows: np.ndarray | None = None) -> xr.DataArray:
+        """One value a row, with the observed variable's dims. Several variables lie end to end, each value labelled.
+
+        `rows` picks and repeats them, along one dimension.
+        """
+        if rows is not None:
+            whole = self.per_observation(values, name)
+            return (whole if whole.ndim == 1 else whole.stack(observation=whole.dims).reset_index("observation"))[rows]
         source = self._group("pointwise").isel(chain=0, draw=0, drop=True) if self.has_pointwise else xr.Dataset()
         if not self.has_pointwise and self._has("observed_data"):
             source = self._group("observed_data")
@@ -278,7 +284,8 @@ def read(tree: Any, *, path: bool | None = False) -> Fit:
         raise ValueError(
             f"This fit has format version {version}, and this infocomp reads up to {groups.VERSION}. Upgrade infocomp."
         )
-    if lost := sorted({"estimator", "method", "model", *_RECORD} - tree.attrs.keys()):
+    added = {"weighting", "weighted_n"} if version == 1 else set()
+    if lost := sorted({"estimator", "method", "model", *_RECORD} - added - tree.attrs.keys()):
         raise ValueError(f"This fit has lost its attributes {lost}. Use the whole fit.")
     fit = Fit(migrated(tree))
     if fit.is_path and path is False:

@@ -69,7 +69,7 @@ def _fit(posterior: Posterior, origin: Origin, var_names: Sequence[str] | None) 
     if rest := [name for name in draws if name not in shown]:
         nodes["unreported"] = dataset(draws.only(rest))
     nodes["information"] = dataset(Draws({"loss": -posterior.log_lik, "log_w": posterior.log_ratios()}, chains))
-    nodes["complexity"] = _complexity([posterior.complexity], origin.record.n, along=False)
+    nodes["complexity"] = _complexity([posterior.complexity], origin.record.size, along=False)
     if posterior.statistics:
         nodes["sample_stats"] = dataset(Draws(posterior.statistics, chains))
     if posterior.unconstrained is not None:
@@ -137,7 +137,7 @@ def _origins(origin: Origin, method: str, notes: Mapping[str, Any]) -> Nodes:
 
 def path(found: Path, origin: Origin, wbic: np.ndarray, wbic_mcse: np.ndarray) -> xr.DataTree:
     """A path."""
-    table = _complexity(found.rows, origin.record.n, along=True)
+    table = _complexity(found.rows, origin.record.size, along=True)
     table["wbic"] = ("lam", wbic, {"kind": APPROXIMATION, "units": "nats"})
     table["wbic_mcse"] = ("lam", wbic_mcse)
     nodes = {"complexity": table}

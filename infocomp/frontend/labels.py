@@ -15,7 +15,7 @@ from infocomp.core.origin import WITH_ATOMS, Data, DataRecord
 from infocomp.frontend.atoms import atom_rows
 from infocomp.frontend.graph import Graph
 from infocomp.frontend.terms import is_discrete, is_loss, value_of
-from infocomp.numerics.fingerprint import fingerprint, weights_fingerprint
+from infocomp.numerics.fingerprint import fingerprint
 
 
 class Labels:
@@ -119,6 +119,5 @@ class Labels:
             fingerprint=fingerprint(self.responses),
             measure=self.measure,
             prior_uses_data=prior_uses_data,
-            weights_fingerprint=weights_fingerprint(weights),
             no_pointwise=", ".join(map(repr, lumps)),
-        )
+        ).weighted(weights)

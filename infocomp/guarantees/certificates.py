@@ -19,6 +19,7 @@ from infocomp.core.capabilities import BoundedLikelihood, Listed, Nonparametric,
 from infocomp.core.doubts import explain
 from infocomp.core.model import Model, Posterior
 from infocomp.core.origin import WITH_ATOMS
+from infocomp.core.weights import ROWS
 from infocomp.format.groups import dataset
 from infocomp.guarantees.bounds import bounded_loss
 from infocomp.numerics.montecarlo import mcse
@@ -41,8 +42,8 @@ def _refuse(posterior: Posterior) -> None:
         raise Unsupported(f"{record.prior_uses_data} A certificate needs a prior that was fixed in advance.")
     if not posterior.problem.exchangeable:
         raise Unsupported("A certificate needs independent observations, and a sequence is only one.")
-    if record.weights_fingerprint:
-        raise Unsupported("A certificate needs unweighted observations.")
+    if record.weighting == ROWS:
+        raise Unsupported("A certificate needs unweighted observations, or whole counts of them.")
     if doubts:
         raise Unsupported(f"The fit's KL is not reliable. {explain(doubts)}")
     if posterior.guarantee or (posterior.estimator == "mdl" and offers(posterior.model, Sampled)):
@@ -75,21 +76,24 @@ def _mean_loss(posterior: Posterior, loss: Any, low: float, high: float) -> tupl
             raise ValueError(
                 f"loss must return chains × draws × observations, {(*shape, record.n)}, not {values.shape}."
             )
-        blocks: Any = [[values.reshape(posterior.size, -1)]]
+        blocks: Any = [(slice(None), [values.reshape(posterior.size, -1)])]
     else:
         function = LOSSES.get(checks.choice(loss, "loss", [*LOSSES, "log"]), np.negative)
         if loss != "log" and record.measure != "mass":
             raise Unsupported(f"loss={loss!r} needs discrete observations.")
-        blocks = (map(function, parts) for _, parts in posterior.pointwise_blocks())
+        blocks = ((rows, map(function, parts)) for rows, parts in posterior.pointwise_blocks())
 
-    def scaled_sums(part: np.ndarray) -> np.ndarray:
-        if part.min() < low - 1e-12 or part.max() > high + 1e-12:
+    def scaled_sums(rows: slice, part: np.ndarray) -> np.ndarray:
+        copies = posterior.problem.observations.copies[rows]
+        part, copies = part[:, copies > 0], copies[copies > 0]
+        if part.min(initial=low) < low - 1e-12 or part.max(initial=high) > high + 1e-12:
             raise ValueError(
                 f"The loss runs from {part.min():.4g} to {part.max():.4g}, outside loss_range ({low:g}, {high:g})."
             )
-        return (part - low).sum(axis=1) / (high - low)
+        return (part - low) @ copies / (high - low)
 
-    means = np.sum([np.concatenate(list(map(scaled_sums, parts))) for parts in blocks], axis=0) / record.n
+    sums = [np.concatenate([scaled_sums(rows, part) for part in parts]) for rows, parts in blocks]
+    means = np.sum(sums, axis=0) / record.size
     if weights is not None:
         return float(weights[weights > 0] @ means), 0.0
     if means.size == 1 and posterior.estimator == "mdl":
@@ -101,7 +105,7 @@ def _mean_loss(posterior: Posterior, loss: Any, low: float, high: float) -> tupl
 def _ceiling(posterior: Posterior, family: Any, max_density: Any, lipschitz: Any, support: Any) -> tuple[float, str]:
     """U, a bound on the data's log-likelihood under the truth, and the assumption behind it."""
     problem, law = posterior.problem, posterior.predictive()
-    x, n, found = problem.responses, problem.record.n, []
+    x, n, found = problem.responses[problem.observations.rows()], problem.record.size, []
     # With covariates, a truth could give every observation probability one.
     plain = not law.shape and not law.event_shape
     if not plain and (lipschitz is not None or not isinstance(family, Real | None)):
@@ -194,7 +198,7 @@ def certify(
     delta, posterior = checks.fraction(delta, "delta"), bind(fit, model, data)
     _refuse(posterior)
     problem, complexity, (allowance, approximation) = posterior.problem, posterior.complexity, _kl_error(posterior)
-    n, kl, kl_mcse = problem.record.n, complexity.kl.value + allowance, complexity.kl.mcse
+    n, kl, kl_mcse = problem.record.size, complexity.kl.value + allowance, complexity.kl.mcse
     assumptions = ["The observations are independent and identically distributed, and the prior was fixed in advance."]
     assumptions.append(approximation)
     if loss is None:

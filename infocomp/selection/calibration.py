@@ -56,8 +56,8 @@ def _reach(draws: np.ndarray, point: np.ndarray, level: float) -> float:
 def _replicate(
     whole: Posterior, target: Target, level: float, estimate: np.ndarray, run: Run, seed: int
 ) -> tuple[float, tuple[Doubt, ...]]:
-    rng, n = np.random.default_rng(seed), whole.problem.record.n
-    weights = whole.problem.point_weights * np.bincount(rng.integers(n, size=n), minlength=n)
+    rng = np.random.default_rng(seed)
+    weights = whole.problem.observations.resampled(rng)
     found = refit(whole.problem, whole.complexity.lam, weights, run.but(rng=rng, progressbar=False), whole)
     return _reach(_draws(found, target), estimate, level), found.complexity.doubts
 
@@ -127,7 +127,7 @@ def coverage(
 
 def fisher(problem: Problem, lams: np.ndarray | None, run: Run) -> Curve:
     """Lyddon, Holmes and Walker (2019): λ = tr J / tr(J I⁻¹ J), for the loss's Hessian J and gradient covariance I."""
-    weights = problem.point_weights
+    weights, size = problem.point_weights, problem.record.size
     if not offers(problem, Smooth):
         raise Unsupported(
             f'method="fisher" needs a loss that is smooth in its parameters, which {problem.model.name} lacks.'
@@ -135,7 +135,7 @@ def fisher(problem: Problem, lams: np.ndarray | None, run: Run) -> Curve:
     hessian, gradients = problem.information_matrices(run)
     gradients = gradients * np.sqrt(weights)[:, None]
     scale = np.sqrt(np.diag(hessian))
-    if len(gradients) <= len(hessian) or np.linalg.cond(gradients / scale) > 1e5:
+    if size <= len(hessian) or np.linalg.cond(gradients / scale) > 1e5:
         raise Unsupported('method="fisher" needs more observations than parameters, each with a gradient of its own.')
     matched = float(np.trace(hessian) / np.trace(hessian @ np.linalg.solve(gradients.T @ gradients, hessian)))
     grid = matched * 2.0 ** np.linspace(-2, 2, 9) if lams is None else lams

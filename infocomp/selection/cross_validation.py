@@ -22,12 +22,12 @@ from infocomp.selection.curve import Curve
 def _influence(scores: Scores, posterior: Posterior, lam: float) -> np.ndarray:
     """Each draw's first-order effect on the weighted sum of the scores."""
     assert scores.log_total is not None
-    weights, total = posterior.problem.point_weights, np.zeros(scores.draws)
-    counted = weights * np.isfinite(scores.elpd + scores.log_total)
+    each, total = posterior.problem.observations.each, np.zeros(scores.draws)
+    counted = posterior.problem.point_weights * np.isfinite(scores.elpd + scores.log_total)
 
     @np.errstate(all="ignore")
     def effects(rows: slice, values: np.ndarray) -> np.ndarray:
-        shares = np.exp(-weights[rows] / lam * values - scores.log_total[rows])  # type: ignore[index]
+        shares = np.exp(-each[rows] / lam * values - scores.log_total[rows])  # type: ignore[index]
         return times(counted[rows], shares * np.expm1(values - scores.elpd[rows])).sum(axis=1)
 
     for rows, parts in posterior.pointwise_blocks():
@@ -50,7 +50,7 @@ def leave_one_out(problem: Problem, lams: np.ndarray, run: Run, *, max_refits: i
             scores, error = Scores.exact(exact), 0.0
         else:
             posterior = refit(problem, lam, weights, run, posterior)
-            scores = importance_scores(posterior.pointwise_blocks(), weights / lam, run.size)
+            scores = importance_scores(posterior.pointwise_blocks(), problem.observations.each / lam, run.size)
             error = mcse(_influence(scores, posterior, lam), run.chains)
             worst = scores.doubtful[np.argsort(-scores.pareto_k[scores.doubtful])][:max_refits]
             found = [*posterior.complexity.doubts, *rescore(scores, posterior, list(worst[:, None]), run, executor)]

@@ -63,14 +63,13 @@ def _sampled(
     shaky: list[tuple[Doubt, ...]],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each term and its share of the variance. Terms whose mean the draws cannot estimate are NaN."""
-    weights, (i, posterior), n = problem.point_weights, first, order.size
+    observations, (i, posterior), n = problem.observations, first, order.size
     terms, variances, settled = np.full(n, np.nan), np.zeros(n), False
     # The draws' log weights for the first i observations, or None once they must be drawn anew.
     carried = None if i else np.zeros((run.size, 1))
     while i < n:
         if carried is None:
-            prefix = np.zeros(n)
-            prefix[order[:i]] = weights[order[:i]]
+            prefix = observations.weights_of(order[:i])
             posterior, carried = refit(problem, lam, prefix, run, posterior), np.zeros((run.size, 1))
             if settled and posterior.complexity.doubts:
                 shaky.append(posterior.complexity.doubts)
@@ -80,7 +79,7 @@ def _sampled(
         # Under a vague prior the first losses have so heavy a tail that their mean is unknown or infinite.
         light = not settled and not posterior.complexity.doubts and tail_shape(-values[:, 0]) < HEAVY_TAIL
         settled = settled or i >= n // 2 or (light and i > 0)
-        running = carried + np.cumsum(times(weights[rows], values), axis=1) / lam
+        running = carried + np.cumsum(times(observations.each[rows], values), axis=1) / lam
         log_weights = log_softmax(np.c_[carried, running], axis=0)
         usable = int(np.argmin(np.r_[np.exp(2 * log_weights).sum(axis=0) <= 1 / (KEPT_SHARE * run.size), False]))
         used = min(usable, rows.size, n if settled or light else n // 2 - i)
@@ -96,19 +95,21 @@ def safebayes(
 ) -> Curve:
     """See `select_lambda` for the options."""
     loss = checks.choice(str(loss).lower(), "loss", ["r-log", "i-log", "predictive"])
-    n = problem.record.n
+    # A sequence goes through all its symbols, because one without weight is still the context of others.
+    given = problem.observations.rows() if problem.exchangeable else np.arange(problem.record.n)
+    n = given.size
     if loss == "predictive" and problem.record.measure == "loss":
         raise Unsupported('A general loss has no predictive density. Use loss="r-log" or "i-log".')
     if isinstance(order, str):
         checks.choice(order, "order", ["auto", "given", "shuffled"])
         shuffles = int(
-            order == "shuffled" or (order == "auto" and problem.exchangeable and looks_sorted(problem.responses))
+            order == "shuffled" or (order == "auto" and problem.exchangeable and looks_sorted(problem.responses[given]))
         )
     else:
         shuffles = checks.count(order, "order", most=1000)
     if shuffles and not problem.exchangeable:
         raise Unsupported("A sequence is scored in its own order.")
-    orders = [run.rng.permutation(n) for _ in range(shuffles)] or [np.arange(n)]
+    orders = [run.rng.permutation(given) for _ in range(shuffles)] or [given]
     start: list[tuple[int, Posterior | None]] = []
     shaky: list[tuple[Doubt, ...]] = []
 
@@ -118,7 +119,7 @@ def safebayes(
             return np.array([(found[0], np.zeros(n)) for found in exact if found])
         if not start:
             try:
-                start.append((0, refit(problem, lam, np.zeros(n), run)))
+                start.append((0, refit(problem, lam, np.zeros(problem.record.n), run)))
             except Unsupported:
                 # An improper prior has no draws, so scoring starts once there are data enough.
                 start.append((max(n // 4, 1), None))
@@ -133,7 +134,7 @@ def safebayes(
         raise ValueError(
             f'Every {loss} term is infinite, because a member with weight gives it zero density. Use loss="predictive".'
         )
-    weights = np.array([problem.point_weights[one] for one in orders]) * kept
+    weights = np.array([problem.observations.each[one] for one in orders]) * kept
     totals = times(weights, terms).sum(axis=2)
     variance = times(weights**2, variances).sum(axis=2).mean(axis=1) / len(orders)
     if len(orders) > 1:

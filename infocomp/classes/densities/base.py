@@ -15,7 +15,6 @@ from infocomp.core.model import Posterior
 from infocomp.core.origin import Data
 from infocomp.laws.base import Law
 from infocomp.laws.boxes import LINEAR, Coordinate
-from infocomp.numerics.fingerprint import weights_fingerprint
 
 # The most that Laplace's method has been found to err on one piece, in nats.
 LAPLACE_ERROR = 0.15
@@ -116,7 +115,7 @@ class LineProblem(ExactProblem):
     def weighted(self, weights: np.ndarray) -> Self:
         """On the same grid, so that the prior stays as it is."""
         grid = replace(self.grid, data=replace(self.grid.data, weights=weights[np.argsort(self.responses)]))
-        record = replace(self.record, weights_fingerprint=weights_fingerprint(weights))
+        record = self.record.weighted(weights)
         return replace(self, weights=weights, record=record, grid=grid)
 
     @property

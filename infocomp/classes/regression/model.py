@@ -14,12 +14,16 @@ from infocomp.classes import priors
 from infocomp.classes.regression.design import by_name, checked_design
 from infocomp.classes.regression.posterior import RegressionPosterior
 from infocomp.classes.regression.problem import RegressionProblem
+from infocomp.classes.regression.scaled import SHAPE, scaled_prior
 from infocomp.core.arrays import saveable
 from infocomp.core.model import Model, Problem
-from infocomp.core.origin import Origin, Settings, require_same, same
+from infocomp.core.origin import Origin, Settings, other_model, require_same, same
+from infocomp.core.weights import Observations, reading
 from infocomp.numerics.fingerprint import fingerprint
 
-DEFAULTS = {"mean": 0.0, "precision": 1.0, "shape": 1.0, "scale": 1.0, "nested": False, "prior": None}
+# What is left out of a prior that is stated in part.
+FIXED = {"mean": 0.0, "precision": 1.0, "shape": 1.0, "scale": 1.0}
+DEFAULTS = FIXED | {"nested": False, "prior": None}
 
 
 def _compact(values: np.ndarray) -> Any:
@@ -33,6 +37,10 @@ class LinearRegression(Model):
     """y ~ N(Xb, σ²) with b ~ N(mean, σ²·precision⁻¹) and σ² ~ InverseGamma(shape, scale), solved exactly.
 
     The estimators take y as their data. No intercept is added: give X a column of ones.
+
+    If none of `mean`, `precision`, `shape` and `scale` is given, the prior is weakly informative in any units: it is
+    centred on the mean of y, and lets the fitted values vary 2.5 times as much as y does. The fit then says that its
+    prior used the data. If any is given, the others are 0, 1, 1 and 1.
 
     Parameters
     ----------
@@ -57,10 +65,10 @@ class LinearRegression(Model):
         self,
         X: Any,
         *,
-        mean: Any = 0.0,
-        precision: Any = 1.0,
-        shape: float = 1.0,
-        scale: float = 1.0,
+        mean: Any = None,
+        precision: Any = None,
+        shape: float | None = None,
+        scale: float | None = None,
         nested: bool = False,
         prior: Any = None,
     ) -> None:
@@ -68,6 +76,11 @@ class LinearRegression(Model):
         d = self.X.shape[1]
         self.columns = saveable(X.columns) if isinstance(X, pd.DataFrame) else np.arange(d)
         self._rows = pd.Series(index=labels) if (labels := checks.row_labels(X)) is not None else None
+        given = {"mean": mean, "precision": precision, "shape": shape, "scale": scale}
+        stated = {name: value for name, value in given.items() if value is not None}
+        # None where the prior is stated; otherwise what `scaled_prior` gives, once there are data.
+        self.scaled: dict[str, np.ndarray] | None = None if stated else {}
+        mean, precision, shape, scale = (FIXED | stated).values()
         mean, precision = checks.finite(mean, "mean"), checks.finite(precision, "precision")
         if mean.shape not in ((), (d,)) or precision.shape not in ((), (d,), (d, d)):
             raise ValueError(f"mean and precision must be numbers or match the {d} columns of X.")
@@ -102,7 +115,19 @@ class LinearRegression(Model):
             raise ValueError(
                 f"data must have one response for each of the {len(self.X)} rows of X, but has {present.size}."
             )
-        return RegressionProblem(self, self.X[present], y, weights)
+        if self.scaled is None:
+            return RegressionProblem(self, self.X[present], y, weights)
+        counted = np.ones(y.size) if weights is None or not weights.any() else weights
+        size = Observations.of(counted, y.size, reading(counted)).size
+        found = scaled_prior(self.X[present], y, counted, size, self.arguments["nested"])
+        return RegressionProblem(self._with_prior(found), self.X[present], y, weights)
+
+    def _with_prior(self, scaled: dict[str, np.ndarray] | None) -> "LinearRegression":
+        other = copy.copy(self)
+        other.scaled = scaled
+        if scaled:
+            other.mean, other.root, other.scale, other.shape = scaled["mean"], scaled["root"], scaled["scale"], SHAPE
+        return other
 
     def with_covariates(self, X: Any) -> "LinearRegression":
         other = copy.copy(self)
@@ -110,20 +135,21 @@ class LinearRegression(Model):
         return other
 
     def settings(self) -> Settings:
-        return {**self.arguments, "columns": self.columns, "X": fingerprint(self.X)}
+        return {**self.arguments, "scaled": self.scaled, "columns": self.columns, "X": fingerprint(self.X)}
 
     def bound(self, origin: Origin) -> Model:
         stored, frame = origin.settings, pd.DataFrame(self.X, columns=self.columns, copy=False)
         if not stored:
-            # Format version 1 kept only the columns.
-            arranged = copy.copy(self)
+            # Format version 1 kept only the columns, and its default prior was the fixed one.
+            arranged = self._with_prior(None)
             arranged.columns = origin.data.coords.get("column", self.columns)
             return arranged.with_covariates(frame)
-        if same({name: stored[name] for name in [*self.arguments, "columns"]}, self.settings()):
-            return self
         own = self.rebuilt(origin).with_covariates(frame)
+        new_rows = fingerprint(own.X) != stored["X"]
+        if (own.scaled is None) != (self.scaled is None) and not (new_rows and self.scaled is not None):
+            raise other_model("one has a stated prior, and the other the default one.")
         unstated = [name for name, default in DEFAULTS.items() if same(default, self.arguments[name])]
-        require_same(stored, self.arguments, "columns", "X", *(unstated if fingerprint(own.X) != stored["X"] else ()))
+        require_same(stored, self.arguments, "columns", "X", "scaled", *(unstated if new_rows else ()))
         return own
 
     @classmethod
@@ -131,7 +157,7 @@ class LinearRegression(Model):
         columns = origin.settings["columns"]
         model = cls(np.ones((1, columns.size)), **{name: origin.settings[name] for name in DEFAULTS})
         model.X, model.columns = origin.data.constant.get("X", np.empty((0, columns.size))), columns
-        return model
+        return model._with_prior(origin.settings["scaled"])
 
     def recall(self, origin: Origin, data: Any = None) -> Problem:
         if data is None and "X" in origin.data.constant:

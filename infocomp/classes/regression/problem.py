@@ -11,6 +11,7 @@ from infocomp.checks import Unsupported
 from infocomp.classes.exact import ExactProblem
 from infocomp.classes.regression.conjugate import State, expected_log_lik, log_normaliser, log_predictive
 from infocomp.classes.regression.posterior import Conjugate, RegressionPosterior
+from infocomp.classes.regression.scaled import NOTE
 from infocomp.core import two_stage
 from infocomp.core.arrays import Draws, LeftOut, Listing
 from infocomp.core.model import Posterior
@@ -29,7 +30,7 @@ class RegressionProblem(ExactProblem):
 
     def __init__(self, model: Any, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> None:
         self.model, self.X, self.x, self.weights = model, X, y, weights
-        self.record = DataRecord.of(y, weights, "density")
+        self.record = DataRecord.of(y, weights, "density", prior_uses_data=NOTE if model.scaled else "")
         self._prior = np.r_[np.c_[model.root, model.root @ model.mean], np.zeros((1, X.shape[1] + 1))]
         self._data = np.linalg.qr(np.c_[X, y] * np.sqrt(self.point_weights)[:, None], mode="r")
 
@@ -82,7 +83,7 @@ class RegressionProblem(ExactProblem):
         (state, log_weights, _), scores = self._solve(lam, estimator), []
         for rows in blocks(self.record.n, self.X.shape[1]):
             mean, leverage = state.at(self.X[rows])
-            residual, power = self.x[rows, None] - mean, self.point_weights[rows, None] / lam
+            residual, power = self.x[rows, None] - mean, self.observations.each[rows, None] / lam
             # Sherman and Morrison's formula takes the observation out again.
             kept = 1 - power * leverage
             shape, scale = state.shape - power / 2, state.scale - power * residual**2 / kept / 2
@@ -97,7 +98,7 @@ class RegressionProblem(ExactProblem):
     def sequential(self, lam: float, loss: str, order: np.ndarray) -> Sequence[np.ndarray]:
         from infocomp.numerics.updates import rank_one_history
 
-        model, power = self.model, self.point_weights[order] / lam
+        model, power = self.model, self.observations.each[order] / lam
         rows = np.c_[self.X, self.x][order]
         history = rank_one_history(self._prior.copy(), rows, power)
         mean, leverage, unexplained, log_det = (values[:, model.sizes - 1] for values in history)
@@ -116,7 +117,7 @@ class RegressionProblem(ExactProblem):
 
     def information_matrices(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
         """For the coefficients and ln σ², as a PyMC model of the same form has them."""
-        (n, d), total = self.X.shape, self.point_weights.sum()
+        n, d, total = self.record.size, self.X.shape[1], self.point_weights.sum()
         if self.model.sizes.size > 1 or n <= d + 1 or np.linalg.matrix_rank(self._data[:, :-1]) < d:
             raise Unsupported('method="fisher" needs fixed, independent columns, and more rows than parameters.')
         residual = self.x - self.X @ solve_triangular(self._data[:d, :d], self._data[:d, d])

@@ -21,7 +21,7 @@ from infocomp.core.origin import Data, DataRecord, Origin, require_same
 from infocomp.core.run import Run
 from infocomp.core.solve import left_out
 from infocomp.numerics import contexts
-from infocomp.numerics.fingerprint import checksum, digest, weights_fingerprint
+from infocomp.numerics.fingerprint import checksum, digest
 from infocomp.numerics.indices import blocks, look_up
 from infocomp.numerics.logspace import log, logsumexp
 
@@ -182,8 +182,7 @@ class SequenceProblem(ExactProblem):
             digest(total + checksum(coded.bounds[1:-1])),
             "mass",
             prior_uses_data="" if model.alphabet else UNPAID_ALPHABET,
-            weights_fingerprint=weights_fingerprint(self.weights),
-        )
+        ).weighted(self.weights, repeatable=False)
 
     @cached_property
     def scored(self) -> tuple[np.ndarray, np.ndarray]:

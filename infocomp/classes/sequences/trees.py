@@ -27,6 +27,8 @@ from infocomp.numerics.logspace import times
 # Contexts that a tree reaches with less probability than this are not kept on the fit.
 NEGLIGIBLE = 1e-18
 MAX_DRAWN_NODES = 50_000_000
+# All draws together are expected to visit at most this many contexts with data by default, and a tenth without.
+USUAL_DRAWN_NODES = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -137,8 +139,19 @@ class TreeProblem(SequenceProblem):
         )
         return _Solved(trie, rows, reach, stop if grams.weight.size else empty_stop[:1], empty_stop, complexity)
 
-    def _structures(self, solved: _Solved, run: Run) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Per level: the split nodes (draw, parent's place, edge), and the leaves with data (draw, node)."""
+    def _unseen_splits(self, solved: _Solved) -> float:
+        """The expected number of contexts that a tree splits though the data never show them."""
+        trie, below = solved.trie, np.zeros(self.model.depth + 2)
+        for depth in range(self.model.depth - 1, -1, -1):
+            below[depth] = min((1 - solved.empty_stop[depth]) * (1 + self.k * below[depth + 1]), 1e100)
+        unseen = self.k - np.bincount(trie.parent[1:], minlength=trie.parent.size)
+        return float((solved.reach * (1 - solved.stop) * unseen) @ below[trie.depth + 1])
+
+    def _structures(self, solved: _Solved, whole: bool, run: Run) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Per level: the split nodes (draw, parent's place, edge), and the leaves with data (draw, node).
+
+        Unless the trees are `whole`, they end at the contexts that have no data.
+        """
         trie, k, rng = solved.trie, self.k, run.rng
         keys = trie.parent * k + trie.edge
         first = np.searchsorted(trie.parent, np.arange(trie.parent.size + 1))
@@ -156,7 +169,7 @@ class TreeProblem(SequenceProblem):
             splits.append(np.stack([draw[split], parent[split], edge[split]]))
             draw, node = draw[split], node[split]
             lengths = np.where(node < 0, 0, first[node + 1] - first[node])
-            extra = rng.binomial(k, 1 - solved.empty_stop[depth + 1], node.size)
+            extra = rng.binomial(k, whole * (1 - solved.empty_stop[depth + 1]), node.size)
             checks.count(
                 int(lengths.sum() + extra.sum()),
                 "The number of contexts in all the drawn trees (lower draws, or raise stop)",
@@ -196,12 +209,15 @@ class TreeProblem(SequenceProblem):
 
     def solved(self, lam: float, estimator: str, run: Run) -> TreePosterior:
         solved = self._weigh(lam, estimator == "mdl")
-        splits, leaves = self._structures(solved, run)
+        affordable = int(USUAL_DRAWN_NODES / run.chains / solved.reach.sum())
+        run = run.by_default(draws=int(np.clip(affordable, 1, run.draws)))
+        whole = run.size * self._unseen_splits(solved) <= USUAL_DRAWN_NODES / 10
+        splits, leaves = self._structures(solved, whole, run)
         sizes = (
             np.array([np.bincount(level[0], minlength=run.size) for level in splits]).reshape(-1, run.size).astype(int)
         )
         draws = {"leaves": 1 + (self.k - 1) * sizes.sum(axis=0), "depth": (sizes > 0).sum(axis=0)}
-        if self.table_fits(len(splits), run):
+        if whole and self.table_fits(len(splits), run):
             draws["transition"], log_lik = self._tables(solved, splits, run)
         else:
             draw, node = np.concatenate(leaves, axis=1)
@@ -218,6 +234,7 @@ class TreeProblem(SequenceProblem):
             self, solved.complexity, self.labelled(draws, run), log_lik, contexts=contexts, trees=trees
         )
         found.method = "max-product" if estimator == "mdl" else "sum-product"
+        found.notes = {} if whole else {"drawn_trees": "cut off at the contexts that have no data"}
         found.statistics = {"draw_index": np.arange(run.size)}
         return found
 
