@@ -14,6 +14,7 @@ from infocomp.core.model import Posterior
 from infocomp.format.read import is_fit, read
 from infocomp.inputs import as_law
 from infocomp.laws.base import Law
+from infocomp.laws.columns import as_times
 from infocomp.laws.divergence import Divergence, divergence
 from infocomp.numerics.indices import blocks
 
@@ -48,7 +49,9 @@ def predictive(
     return bind(fit, model).aimed(var_name, data, checks.generator(random_seed)).predictive()
 
 
-def credible_band(fit: xr.DataTree, model: Any = None, x: Any = (), *, prob: float = 0.94) -> xr.Dataset:
+def credible_band(
+    fit: xr.DataTree, model: Any = None, x: Any = (), *, prob: float = 0.94, smooth: bool = False
+) -> xr.Dataset:
     """The density at each of `x`, with a pointwise equal-tailed credible band.
 
     Parameters
@@ -59,6 +62,8 @@ def credible_band(fit: xr.DataTree, model: Any = None, x: Any = (), *, prob: flo
         Where to evaluate.
     prob
         The band's probability.
+    smooth
+        For heaped data: leave out the atoms, and spread the heaps on round numbers over their neighbours.
 
     Returns
     -------
@@ -66,18 +71,20 @@ def credible_band(fit: xr.DataTree, model: Any = None, x: Any = (), *, prob: flo
         ``mean``, ``lower`` and ``upper`` along ``x``.
     """
     posterior = bind(fit, model)
-    if not (x := checks.finite(x, "x").ravel()).size:
-        raise ValueError("x is empty: give at least one value.")
     tail = (1 - checks.fraction(prob, "prob")) / 2
     mean = posterior.predictive()
     if getattr(mean, "shape", True) or mean.event_shape:
         raise checks.Unsupported(
             "A band needs one density on the line, but this model has covariates or several columns."
         )
-    densities = [np.exp(law.log_density(x[:, None]))[:, places] for law, places, _ in posterior.member_batches()]
+    if not (numbers := checks.finite(mean.read(x), "x").ravel()).size:
+        raise ValueError("x is empty: give at least one value.")
+    times, method = as_times(x), "log_smooth" if checks.flag(smooth, "smooth") else "log_density"
+    densities = [np.exp(getattr(law, method)(numbers[:, None]))[:, at] for law, at, _ in posterior.member_batches()]
     lower, upper = np.quantile(np.concatenate(densities, axis=1), [tail, 1 - tail], axis=1)
-    band = {"mean": np.exp(mean.log_density(x)), "lower": lower, "upper": upper}
-    return xr.Dataset({name: ("x", values) for name, values in band.items()}, {"x": x}, {"prob": prob})
+    band = {"mean": np.exp(getattr(mean, method)(numbers)), "lower": lower, "upper": upper}
+    labels = {"x": times[0].ravel() if times else numbers}
+    return xr.Dataset({name: ("x", values) for name, values in band.items()}, labels, {"prob": prob})
 
 
 def rho_divergence(

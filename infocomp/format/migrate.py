@@ -12,7 +12,7 @@ from infocomp.format import groups
 from infocomp.format.groups import SAMPLE_DIMS
 
 # Classes of version 1 whose objective involves no sampling, so that solving again shows whether a model is the fit's.
-_SOLVED_AGAIN = ("LinearRegression", "Simplex", "MarkovChains", "ContextTrees", "Histograms", "PiecewisePolynomials")
+_SOLVED_AGAIN = ("LinearRegression", "Simplex", "MarkovChains", "ContextTrees")
 
 
 def _settings_of_version_1(tree: xr.DataTree) -> dict[str, Any]:

@@ -61,12 +61,15 @@ def held_out_divergence(
     if getattr(p, "shape", True):
         raise Unsupported("The held-out divergence needs independent observations with one distribution for all.")
     symbols = getattr(p, "alphabet", None)
-    y = checks.test_sample(test_data) if symbols is None else symbols.labels[encode(test_data, symbols).codes]
+    if symbols is None:
+        y = checks.test_sample(p.read(test_data, "test_data"))
+    else:
+        y = symbols.labels[encode(test_data, symbols).codes]
     if reference is None:
         if not (x := stored.origin.data.values()).size:
             raise Unsupported("The fit's data were too large to store, so pass a reference= that was fitted to them.")
         family = Simplex(parameters="dirichlet") if p.discrete else PiecewisePolynomials()
-        reference = family.given(x.reshape(-1, *p.event_shape)).gibbs(1.0, run).predictive()
+        reference = family.given(x.reshape(-1, *p.event_shape), stored.origin.weights()).gibbs(1.0, run).predictive()
     # Ten draws for each test point widen the bound by 5%.
     reference, drawn = as_law(reference, "reference"), p.rvs(int(np.clip(10 * len(y), 5000, 50_000)), run.rng)
     if reference.discrete != p.discrete or reference.shape:

@@ -28,6 +28,14 @@ class Law:
         """The log density, or the log mass of a discrete law."""
         raise NotImplementedError
 
+    def log_smooth(self, x: np.ndarray) -> np.ndarray:
+        """The same without any stems."""
+        return self.log_density(x)
+
+    def read(self, x: Any, name: str = "x") -> np.ndarray:
+        """A user's values, as the numbers that `log_density` takes."""
+        return checks.floats(x, name)
+
     def cdf(self, x: Any) -> np.ndarray:
         """The probability of a value up to `x`."""
         raise Unsupported("This distribution has no cumulative distribution function.")
@@ -94,7 +102,7 @@ class Law:
             raise AttributeError(f"This distribution has {'pmf and logpmf' if self.discrete else 'pdf and logpdf'}.")
 
         def method(x: Any) -> np.ndarray:
-            values = self.log_density(checks.floats(x, "x"))
+            values = self.log_density(self.read(x))
             return (values if log else np.exp(values))[()]
 
         return method

@@ -168,7 +168,7 @@ class Boxes(Law):
         """For each coordinate: the points on it, axes × points, and its pieces with their heights."""
         for axes, pieces, height in self._parts:
             t = np.array([axis.forward(column) for axis, column in zip(axes, x.T, strict=True)])
-            if len(self._parts) == 1 or axes[0].kind != UNIT:
+            if len(self._parts) == 1 or axes[0].kind in (LINEAR, ASINH):
                 # A stated support includes its upper end.
                 t = np.where((t == pieces.right.max(axis=0)[:, None]) & self._closed, np.nextafter(t, -np.inf), t)
             yield t, pieces, height
@@ -178,8 +178,8 @@ class Boxes(Law):
         slopes = np.nan_to_num(
             [sum(a.log_slope(v) for a, v in zip(axes, x.T, strict=True)) for axes, *_ in self._parts]
         )
-        least, out = slopes.min(axis=0), np.zeros((prod(self.shape), len(x)))
-        for (t, p, height), factor in zip(self._placed(x), np.exp((slopes - least).clip(max=690)), strict=True):
+        least, out = np.maximum(slopes.min(axis=0), slopes.max(axis=0) - 690), np.zeros((prod(self.shape), len(x)))
+        for (t, p, height), factor in zip(self._placed(x), np.exp(slopes - least), strict=True):
             _add_density(t, factor, p.left, p.right, p.theta, height, p.owner, out)
         return log(out) + least
 

@@ -154,6 +154,12 @@ class Blend(Law):
         terms = (w + law.log_density(x) for w, law in zip(self.log_weights, self.laws, strict=True))
         return reduce(np.logaddexp, terms)
 
+    def log_smooth(self, x: np.ndarray) -> np.ndarray:
+        return reduce(np.logaddexp, (w + law.log_smooth(x) for w, law in zip(self.log_weights, self.laws, strict=True)))
+
+    def read(self, x: Any, name: str = "x") -> np.ndarray:
+        return self.laws[0].read(x, name)
+
     def cdf(self, x: Any) -> np.ndarray:
         return np.minimum(sum(np.exp(w) * law.cdf(x) for w, law in zip(self.log_weights, self.laws, strict=True)), 1.0)
 

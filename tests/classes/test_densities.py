@@ -106,7 +106,7 @@ def test_both_recursions_equal_enumeration(family, support, lam):
         from infocomp.laws.boxes import Boxes, Pieces
 
         assert -gibbs.mean_log_lik() == pytest.approx(softmax(summed) @ loss)
-        mean = Boxes(Pieces.joined(gibbs.mean([(problem.line,), (problem.grid.unit,)], 1.0)))
+        mean = Boxes(Pieces.joined(gibbs.mean([(problem.line,), *problem.grid.tail_coordinates], 1.0)))
         np.testing.assert_allclose(mean.pdf(x[:5]), softmax(summed) @ densities, rtol=1e-4)
 
 
@@ -259,8 +259,8 @@ def test_missing_values_and_weights():
     np.testing.assert_allclose(
         numbers(ic.gibbs(ic.Histograms(), x, nan_policy="omit")), numbers(ic.gibbs(ic.Histograms(), Z[:99]))
     )
-    doubled = ic.gibbs(ic.Histograms("equal"), Z[:99], lam=2, data_weights=2)
-    assert numbers(doubled)["log_z"] == pytest.approx(numbers(ic.gibbs(ic.Histograms("equal"), Z[:99]))["log_z"])
+    scaled = ic.gibbs(ic.Histograms("equal"), Z[:99], lam=2.5, data_weights=2.5)
+    assert numbers(scaled)["log_z"] == pytest.approx(numbers(ic.gibbs(ic.Histograms("equal"), Z[:99]))["log_z"])
 
 
 @pytest.mark.parametrize("lam", [0.5, 2])

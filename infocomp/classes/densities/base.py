@@ -1,5 +1,6 @@
 """What the density classes share: reading data, and storing pieces on a fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,10 +12,12 @@ from infocomp.classes.densities.grid import Grid
 from infocomp.classes.densities.irregular import PiecePrior
 from infocomp.classes.densities.posterior import DensityPosterior
 from infocomp.classes.exact import ExactProblem, SizedModel
-from infocomp.core.model import Posterior
-from infocomp.core.origin import Data
+from infocomp.core.model import Posterior, Problem
+from infocomp.core.origin import Data, DataRecord, Origin
 from infocomp.laws.base import Law
 from infocomp.laws.boxes import LINEAR, Coordinate
+from infocomp.laws.columns import Column, as_times, in_seconds, restored, saved
+from infocomp.numerics.ramps import Ramp
 
 # The most that Laplace's method has been found to err on one piece, in nats.
 LAPLACE_ERROR = 0.15
@@ -27,13 +30,15 @@ class DensityModel(SizedModel):
     default_draws = 250
     prior: PiecePrior
 
-    def __init__(self, support: Any, resolution: float | None, location: Any, scale: Any, cells: int | None) -> None:
+    def __init__(self, support: Any, resolution: Any, location: Any, scale: Any, cells: int | None) -> None:
+        support, resolution, location, scale = (
+            in_seconds(value, "")[()] if as_times(value) else value for value in (support, resolution, location, scale)
+        )
         bounds = np.array([-np.inf, np.inf] if support is None else support, dtype=object)
         if bounds.shape[-1:] != (2,) or bounds.ndim > 2:
             raise ValueError("support must be a pair (low, high), or one pair per column.")
-        self.support = checks.floats(
-            np.where(np.equal(bounds, np.array(None)), np.array([-np.inf, np.inf]), bounds), "support"
-        )
+        ends = np.where(np.equal(bounds, np.array(None)), np.array([-np.inf, np.inf]), bounds)
+        self.support = np.reshape([in_seconds(end, "support") for end in ends.flat], ends.shape)
         if not (self.support[..., 0] < self.support[..., 1]).all():
             raise ValueError(f"support must have low < high, not {support}.")
         self.resolution = (
@@ -61,8 +66,19 @@ class DensityModel(SizedModel):
         assumption = f"Laplace's method errs by at most {LAPLACE_ERROR} nats a piece."
         return LAPLACE_ERROR * posterior.draws["pieces"].max(), assumption
 
-    def grid(self, data: Sorted, axis: int = 0, axes: int = 1) -> tuple[Grid, Coordinate, list[str]]:
-        """The cuts' grid and the plain coordinate for one column, and what of them was taken from the data."""
+    def recall(self, origin: Origin, data: Any = None) -> Problem:
+        problem: Any = super().recall(origin, data)
+        if "columns" in origin.data.constant and data is None:
+            problem.columns = restored(origin.data.constant["columns"])
+        return problem
+
+    def grid(
+        self, data: Sorted, axis: int = 0, axes: int = 1, origin: float = 0.0, warp: Ramp | None = None
+    ) -> tuple[Grid, Coordinate, list[str]]:
+        """The cuts' grid and the plain coordinate for one column, and what of them was taken from the data.
+
+        The `data` are measured from `origin`, and then moved by any `warp`.
+        """
         try:
             low, high = np.broadcast_to(self.support, (axes, 2))[axis]
             location, scale = (
@@ -72,13 +88,15 @@ class DensityModel(SizedModel):
             raise ValueError(
                 f"support, location and scale must be given once or for each of the data's {axes} columns."
             ) from None
-        if data.values[0] < low or data.values[-1] > high:
-            raise ValueError(
-                f"The data run from {data.values[0]:g} to {data.values[-1]:g}, outside support ({low:g}, {high:g})."
-            )
+        least, most = data.values[[0, -1]] + origin
+        if not warp and (least < low or most > high):
+            raise ValueError(f"The data run from {least:g} to {most:g}, outside support ({low:g}, {high:g}).")
+        low, high, location = low - origin, high - origin, None if location is None else location - origin
+        if warp:
+            low, high = warp.forward(np.array([low, high]))
         if np.abs(data.values[[0, -1]]).max() > 1e306:
             raise ValueError("The data reach beyond ±1e306, at the limits of float64. Rescale them or take logarithms.")
-        taken = ["resolution"] * bool(self.resolution is None and data.resolution)
+        taken = ["resolution"] * bool(self.resolution is None and data.resolution) + ["location"] * bool(origin)
         if np.isfinite([low, high]).all():
             location = (low + high) / 2 if location is None else location
             scale = (high - low) / 4 if scale is None else scale
@@ -92,7 +110,10 @@ class DensityModel(SizedModel):
                 "The data lie more than 1e280 spreads from their centre, or their spread or resolution is at the "
                 "limits of float64. Rescale them or take logarithms."
             )
-        return Grid.of(data, (low, high), location, scale), Coordinate(LINEAR, location, scale), taken
+        grid = Grid.of(data, (low, high), location, scale)
+        if np.isinf([low, high]).any() and (self.location is None or self.scale is None):
+            grid = grid.with_near_tails()
+        return grid, Coordinate(LINEAR, location, scale), taken
 
 
 def taken_from_data(names: list[str]) -> str:
@@ -104,17 +125,30 @@ def taken_from_data(names: list[str]) -> str:
     )
 
 
+def kept_data(values: np.ndarray, weights: np.ndarray | None, columns: Sequence[Column]) -> Data:
+    """What a fit keeps of a density's data."""
+    plain = all(column == Column() for column in columns)
+    return Data.of(
+        values, weights, constant={} if plain else {"columns": saved(columns)}, dims={"columns": ["column:"]}
+    )
+
+
 @dataclass(eq=False)
 class LineProblem(ExactProblem):
-    """A density problem in one dimension. `x` is empty if the data came in chunks. Subclasses give `solved`."""
+    """A density problem in one dimension. Subclasses give `solved`.
+
+    `x` has the numbers of the user's `values`. Both are empty if the data came in chunks.
+    """
 
     model: DensityModel
     grid: Grid
     line: Coordinate
+    values: np.ndarray
+    columns: Sequence[Column]
 
     def weighted(self, weights: np.ndarray) -> Self:
         """On the same grid, so that the prior stays as it is."""
-        grid = replace(self.grid, data=replace(self.grid.data, weights=weights[np.argsort(self.responses)]))
+        grid = replace(self.grid, data=self.grid.data.reweighted(self.responses, weights))
         record = self.record.weighted(weights)
         return replace(self, weights=weights, record=record, grid=grid)
 
@@ -133,5 +167,15 @@ class LineProblem(ExactProblem):
         return (values[:, 0] if points.shape[1] == 1 else np.tensordot(values, CELL_WEIGHTS, (1, 0))).T
 
     def data(self) -> Data:
-        atoms = self.grid.data.atoms()
-        return replace(super().data(), atoms=atoms if atoms[0].size else None)
+        (atoms, shares), kept = self.grid.data.atoms(), kept_data(self.values, self.weights, self.columns)
+        return replace(kept, atoms=(atoms + self.columns[0].origin, shares) if atoms.size else None)
+
+
+def line_problem[P: LineProblem](
+    model: DensityModel, kind: type[P], values: np.ndarray, x: np.ndarray, weights: np.ndarray | None, column: Column
+) -> P:
+    """From the output of `read_columns`."""
+    grid, line, taken = model.grid(Sorted.of(x, weights).at_resolution(model.resolution), origin=column.origin)
+    notes = {"resolution": grid.data.resolution, "prior_uses_data": taken_from_data(taken)}
+    record = DataRecord.of(in_seconds(values, "data"), weights, "density", **notes)
+    return kind(model, x, weights, record, grid, line, values, [column])

@@ -10,24 +10,21 @@ from scipy.special import log_softmax
 from infocomp import checks
 from infocomp.classes import chunked, priors
 from infocomp.classes.densities import search
-from infocomp.classes.densities.base import DensityModel, LineProblem, taken_from_data
-from infocomp.classes.densities.data import Sorted
+from infocomp.classes.densities.base import DensityModel, LineProblem, line_problem
 from infocomp.classes.densities.dyadic import DyadicProblem
 from infocomp.classes.densities.equal import EqualProblem, bin_counts
-from infocomp.classes.densities.irregular import Partitions, PiecePrior
-from infocomp.classes.densities.posterior import DensityPosterior, Partition
+from infocomp.classes.densities.irregular import PiecePrior
+from infocomp.classes.densities.line import IrregularProblem
+from infocomp.classes.densities.posterior import ColumnTable, DensityPosterior, Partition
 from infocomp.classes.densities.streamed import streamed
 from infocomp.classes.multinomial import Coder
-from infocomp.core import two_stage
 from infocomp.core.covers import Discretisation
 from infocomp.core.model import Problem
-from infocomp.core.origin import DataRecord
-from infocomp.core.quantities import APPROXIMATION, BOUND
 from infocomp.core.run import Run
+from infocomp.core.weights import as_sample_sizes
 from infocomp.format.read import is_fit, read
-from infocomp.numerics.logspace import choose
+from infocomp.laws.columns import Column, read_columns, restored
 from infocomp.numerics.shapes import MAX_DEGREE
-from infocomp.numerics.threads import threaded
 
 _SD = np.array([2.0, 3.0, 1.5, 1.0, 0.7])
 _DEGREE_WEIGHTS = np.array([1.0, 0.5, 1.0, 0.5, 0.3, 0.2])
@@ -38,16 +35,11 @@ def _given(model: DensityModel, kind: type[LineProblem], data: Any, data_weights
     """A problem of this `kind` for one column, and dyadic boxes for several."""
     if chunked.is_chunked(data):
         return streamed(model, kind, data, data_weights, nan_policy)
-    x, weights = checks.sample(data, data_weights, nan_policy)
+    values, x, weights, columns = read_columns(data, data_weights, nan_policy)
     if x.ndim == 2:
         checks.count(x.shape[1], "The number of columns", most=MAX_AXES)
-        return DyadicProblem(model, x, weights)
-    values = Sorted(np.sort(x)) if weights is None else Sorted(x[order := np.argsort(x)], weights[order])
-    grid, line, taken = model.grid(values.at_resolution(model.resolution))
-    record = DataRecord.of(
-        x, weights, "density", resolution=grid.data.resolution, prior_uses_data=taken_from_data(taken)
-    )
-    return kind(model, x, weights, record, grid, line)
+        return DyadicProblem.given(model, values, x, weights, columns)
+    return line_problem(model, kind, values, x, weights, columns[0])
 
 
 class Histograms(DensityModel):
@@ -154,55 +146,11 @@ class PiecewisePolynomials(DensityModel):
         return _given(self, IrregularProblem, data, data_weights, nan_policy)
 
 
-class IrregularProblem(LineProblem):
-    """Only cuts near where the data want them are searched, against the prior over all cuts: a restricted fit."""
-
-    def _search(self, beta: float, maximise: bool) -> tuple[list[Any], dict[int, Partitions]]:
-        grid, prior = self.grid, self.model.prior
-        if not prior.sd.size and not self.model.cells:
-            return [self.line], {0: search.histogram(grid, self.line, prior, beta, maximise)}
-        fixed = grid.support if np.isfinite(grid.support).all() else None
-        options = search.coordinates(grid.data, self.line.centre, self.line.scale, fixed)
-        # The coordinates that sit at the data's extremes would make a prior that was stated in full use the data.
-        options = options if fixed or self.model.location is None or self.model.scale is None else options[:2]
-        if self.model.cells:
-            options = options if prior.sd.size else options[:1]
-            return options, search.exhaustive(grid, self.model.cells, options, prior, beta, maximise)
-        return options, search.polynomials(grid, options, prior, beta, maximise)
-
-    def solved(self, lam: float, estimator: str, run: Run) -> DensityPosterior:
-        options, found = self._search(1 / lam, estimator == "mdl")
-        fits = list(found.values())
-        coordinates = [(option,) for option in [*options, self.grid.unit]]
-        mean_log_lik = np.array(threaded(Partitions.mean_log_lik, fits))
-        kl = mean_log_lik / lam - [fit.log_z for fit in fits]
-        log_weights, complexity = two_stage.RULES[estimator](
-            lam, np.full(len(fits), -np.log(len(options))), mean_log_lik, kl
-        )
-        which = choose(log_weights, run.size, run.rng)
-        mean, drawn, counts, log_lik = [], [], np.zeros(run.size, dtype=int), np.zeros(run.size)
-        for c, (fit, share) in enumerate(zip(fits, np.exp(log_weights), strict=True)):
-            if share > 1e-6:
-                mean += fit.mean(coordinates, share)
-            if (owners := np.flatnonzero(which == c)).size:
-                parts, counts[owners], log_lik[owners] = fit.draw(coordinates, owners, run.rng)
-                drawn += parts
-        if self.model.prior.sd.size:
-            complexity = complexity.labelled(APPROXIMATION)
-        elif estimator == "gibbs" and not self.model.cells:
-            complexity = replace(complexity, log_z=replace(complexity.log_z, kind=BOUND))
-        posterior = DensityPosterior.of(self, complexity, mean, drawn, {"pieces": counts}, log_lik, run)
-        posterior.method, posterior.restricted = "sum-product", not self.model.cells
-        if estimator == "mdl":
-            best = fits[int(log_weights.argmax())]
-            posterior.method, posterior.partition = "max-product", Partition(best.cuts.x[best.best])
-        return posterior
-
-
 def bin_edges(
     data: Any,
     *,
     bins: str | int | Sequence[int] = "irregular",
+    weights: Any = None,
     lam: float = 1.0,
     nan_policy: str = "raise",
     support: Any = None,
@@ -218,17 +166,26 @@ def bin_edges(
     """The edges of the MDL histogram, ready for ``np.histogram`` and ``plt.hist``.
 
     `data` is numbers, or an MDL fit of `Histograms` or `PiecewisePolynomials` in one dimension. The options are for
-    numbers, and are those of `mdl` and `Histograms`.
+    numbers, and are those of `mdl` and `Histograms`. Dates and durations get edges of their type.
+
+    `weights` that are whole numbers count repeated values. The scale of any others does not matter: they are taken as
+    their effective sample size, (Σw)²/Σw².
     """
     if is_fit(data):
-        partition = read(data).chosen().detail(DensityPosterior, Partition)
+        stored = read(data).chosen()
+        partition, columns = stored.detail(DensityPosterior, Partition), stored.detail(DensityPosterior, ColumnTable)
+        column = restored(columns.described)[0] if columns else Column()
     else:
         line = {"support": support, "resolution": resolution, "location": location, "scale": scale, "cells": cells}
         model = Histograms(bins, **line, concentration=concentration, parameters=parameters, m=m, code=code)
-        problem: Any = model.given(data, None, nan_policy)
+        checks.same_order(data=data, weights=weights)
+        if weights is not None:
+            weights = as_sample_sizes(checks.weights(weights, np.shape(weights), "weights"))
+        problem: Any = model.given(data, weights, nan_policy)
         if not isinstance(problem, LineProblem):
             raise ValueError("bin_edges takes one column of numbers.")
+        column = problem.columns[0]
         partition = problem.solved(checks.lam(lam), "mdl", Run().single()).partition  # type: ignore[attr-defined]
     if partition is None:
         raise checks.Unsupported("Only an MDL fit of a density in one dimension has a single set of edges.")
-    return partition.edges
+    return column.values(partition.edges)

@@ -4,25 +4,28 @@ A box is either a leaf or is halved along one axis, with a Beta share of its mas
 the same number of halvings per axis form one array, so both semirings run on whole arrays, from the finest up.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import comb
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import betaln, digamma, log_softmax
 
-from infocomp.classes.densities.base import DensityModel, taken_from_data
-from infocomp.classes.densities.data import Sorted
+from infocomp.classes.densities.base import DensityModel, kept_data
+from infocomp.classes.densities.cube import Cube
+from infocomp.classes.densities.data import COMPANY_WEIGHT, HEAVY
 from infocomp.classes.densities.posterior import DensityPosterior
 from infocomp.classes.exact import ExactProblem
-from infocomp.core.origin import DataRecord
+from infocomp.core.origin import Data, DataRecord
 from infocomp.core.quantities import APPROXIMATION, Complexity
 from infocomp.core.run import Run
 from infocomp.laws.base import Law
-from infocomp.laws.boxes import LINEAR, STUDENT, Pieces
+from infocomp.laws.boxes import Pieces
+from infocomp.laws.columns import Column
 from infocomp.numerics import shapes
-from infocomp.numerics.logspace import choose_each, combined
+from infocomp.numerics.logspace import choose_each, combined, times
 
 STOP = 0.5
 MAX_DEGREE = 2
@@ -48,55 +51,44 @@ class _Boxes:
     degree: np.ndarray
 
 
+@dataclass(eq=False)
 class DyadicProblem(ExactProblem):
-    model: DensityModel
+    """`x` has the numbers of the user's `values`."""
 
-    def __init__(
-        self, model: DensityModel, x: np.ndarray, weights: np.ndarray | None, like: "DyadicProblem | None" = None
-    ) -> None:
-        self.model, self.x, self.weights, d = model, x, weights, x.shape[1]
-        found = (
-            [
-                model.grid(Sorted(np.sort(column)).at_resolution(model.resolution), axis, d)
-                for axis, column in enumerate(x.T)
-            ]
-            if like is None
-            else like.found
-        )
-        self.found: list[Any] = found
-        self.axes = tuple(
-            grid.unit if grid.unit.kind == LINEAR else replace(line, kind=STUDENT) for grid, line, _ in found
-        )
-        self.sd = model.prior.sd[:MAX_DEGREE]
-        self.depth = 1
+    model: DensityModel
+    cube: Cube
+    values: np.ndarray
+    columns: Sequence[Column]
+
+    @classmethod
+    def given(
+        cls, model: DensityModel, values: np.ndarray, x: np.ndarray, weights: np.ndarray | None, columns: list[Column]
+    ) -> Self:
+        """From the output of `read_columns`."""
+        cube = Cube.of(model, x, weights, columns)
+        record = DataRecord.of(values, weights, "density", resolution=cube.resolution, prior_uses_data=cube.taken)
+        return cls(model, x, weights, record, cube, values, columns)
+
+    def __post_init__(self) -> None:
+        self.axes, self.u, self.sd = self.cube.axes, self.cube.u, self.model.prior.sd[:MAX_DEGREE]
+        self.depth, d = 1, len(self.axes)
         while (
-            self.depth < np.log2(model.sample_size or len(x)) + 2 * d
+            self.depth < np.log2(self.model.sample_size or self.cube.size) + 2 * d
             and sum(comb(t + d - 1, d - 1) * 2**t for t in range(self.depth + 2)) <= MAX_BOXES[self.sd.size > 0]
         ):
             self.depth += 1
-        # Rounded values are spread over their cells by a fixed sequence, so that boxes cannot close in on ties.
-        spread = (np.arange(1, len(x) + 1)[:, None] * np.sqrt([2, 3, 5, 7, 11])[:d] % 1 - 0.5) * [
-            grid.data.resolution for grid, _, _ in found
-        ]
-        self.points = np.clip(x + spread, *np.array([grid.support for grid, _, _ in found]).T)
-        self.u = np.clip(
-            np.stack([axis.forward(column) for axis, column in zip(self.axes, self.points.T, strict=True)]),
-            0,
-            1 - 1e-16,
-        )
-        taken = taken_from_data([name for _, _, names in found for name in names])
-        self.record = DataRecord.of(
-            x, weights, "density", resolution=max(grid.data.resolution for grid, _, _ in found), prior_uses_data=taken
-        )
-        self.log_slope = self.point_weights @ sum(
-            axis.log_slope(column) for axis, column in zip(self.axes, self.points.T, strict=True)
-        )
+        self.shares = self.cube.shared_out(self.point_weights)
+        self.log_slope = times(self.shares, self.cube.log_slopes).sum()
 
-    def weighted(self, weights: np.ndarray) -> "DyadicProblem":
-        return DyadicProblem(self.model, self.x, weights, self)
+    def weighted(self, weights: np.ndarray) -> Self:
+        return replace(self, weights=weights, record=self.record.weighted(weights))
+
+    def data(self) -> Data:
+        return kept_data(self.values, self.weights, self.columns)
 
     def log_lik(self, members: Law, rows: Any) -> np.ndarray:
-        return members.log_density(self.points[rows, None]).T
+        """Members × rows. A rounded row has the mean over its points."""
+        return self.cube.averaged(lambda points: members.log_density(points[:, None]), rows).T
 
     def _levels(self) -> list[Level]:
         """Coarse to fine."""
@@ -106,13 +98,15 @@ class DyadicProblem(ExactProblem):
         )
 
     def _moments(self, beta: float) -> dict[Level, np.ndarray]:
-        """Per box: the tempered count, then each axis's sums of u and u²."""
-        weights, d = beta * self.point_weights, len(self.axes)
+        """Per box: the tempered count, each axis's sums of u and u², and the sum of the squares of heavy weights."""
+        weights, d = beta * self.shares, len(self.axes)
         columns = [weights, *(weights * self.u[axis] ** (p + 1) for axis in range(d) for p in range(self.sd.size))]
+        if self.cube.single_rows:
+            columns.append(np.where(weights > HEAVY, weights**2, 0.0))
         digits, found = (self.u * 2**self.depth).astype(np.int64), {}
         for level in reversed(self._levels()):
             if sum(level) == self.depth:
-                index = np.zeros(len(self.x), dtype=np.int64)
+                index = np.zeros(weights.size, dtype=np.int64)
                 for axis, bits in enumerate(level):
                     index = index << bits | digits[axis] >> (self.depth - bits) if bits else index
                 found[level] = np.stack([np.bincount(index, c, 2**self.depth) for c in columns], axis=-1).reshape(
@@ -154,6 +148,9 @@ class DyadicProblem(ExactProblem):
                 finer: _Boxes = solved[_finer(level, axis)]
                 left, right = _halves(finer.n, axis)
                 split = betaln(a + left, a + right) - betaln(a, a) + n * np.log(2)
+                if self.cube.single_rows:
+                    # A box is not halved if one heavy row, or a few, hold much of its weight.
+                    split[moments[..., -1] * (1 + COMPANY_WEIGHT) ** 2 > n**2] = -np.inf
                 options.append(np.log((1 - STOP) / d) + split + np.add(*_halves(finer.total, axis)))
             solved[level] = _Boxes(n, sums, *combined(np.stack(options, axis=-1), maximise), degree)
         return solved
@@ -230,7 +227,7 @@ class DyadicProblem(ExactProblem):
     def solved(self, lam: float, estimator: str, run: Run) -> DensityPosterior:
         solved = self._solve(1 / lam, estimator == "mdl")
         tempered, mean = self._average(solved)
-        total = solved[(0,) * len(self.axes)].total.item()
+        total = solved[(0,) * len(self.axes)].total.item() - self.cube.code_length
         log_z = total + self.log_slope / lam if estimator == "gibbs" else None
         complexity = Complexity.exact(lam, -lam * tempered - self.log_slope, tempered - total, log_z)
         drawn, log_lik = self._draw(solved, run)
@@ -239,7 +236,7 @@ class DyadicProblem(ExactProblem):
         log_lik = lam * log_lik + self.log_slope
         found = DensityPosterior.of(self, complexity, mean, drawn, {"pieces": counts}, log_lik, run)
         found.method = f"{'max' if estimator == 'mdl' else 'sum'}-product on dyadic boxes"
-        found.notes = {"depth": self.depth}
+        found.notes, found.margins = {"depth": self.depth}, self.cube.margins
         return found
 
 

@@ -29,20 +29,23 @@ class EqualProblem(LineProblem):
     model: Any
 
     def __post_init__(self) -> None:
-        self.sample_size = self.model.sample_size or self.record.n
+        # A refit keeps the size of the whole sample, and data in chunks are only sampled so far.
+        self.size = self.grid.data.size if len(self.x) else self.record.n
+        self.sample_size = self.model.sample_size or self.size
         self.open = np.isinf(self.grid.support)
         if self.open.any():
             self.record = replace(self.record, prior_uses_data=taken_from_data(["range"]))
         self.bins, self.log_prior_of_bins = bin_counts(self.model, self.sample_size)
         # An open side keeps about the mass that one more observation would have.
-        self.tail = 0.5 / (self.record.n + 1)
+        self.tail = 0.5 / (self.size + 1)
 
     @cached_property
     def edges(self) -> list[np.ndarray]:
         """For each number of bins. Rounded data move them to the borders of its cells, which prevents a comb."""
         data, support = self.grid.data, self.grid.support
-        margin = data.resolution / 2 or (data.values[-1] - data.values[0] or self.line.scale) / (self.record.n + 1)
-        low, high = np.where(self.open, [data.values[0] - margin, data.values[-1] + margin], support)
+        ends = data.values[[0, -1]]
+        margins = data.step_at(ends) / 2 if data.rounding else (np.ptp(ends) or self.line.scale) / (self.size + 1)
+        low, high = np.where(self.open, ends + margins * np.array([-1, 1]), support)
         return [
             np.unique(np.r_[low, data.snapped(np.linspace(low, high, k + 1)[1:-1]).clip(low, high), high])
             for k in self.bins
@@ -58,7 +61,7 @@ class EqualProblem(LineProblem):
         ).T
         log_weights, complexity = two_stage.RULES[estimator](lam, self.log_prior_of_bins, mean_log_lik, kl)
         run = self.model.coder.run(estimator, run)
-        coordinates: list[Any] = [(line,), (grid.unit,)]
+        coordinates: list[Any] = [(line,), *grid.tail_coordinates]
 
         def pieces(k: int, masses: np.ndarray, owners: np.ndarray, share: float = 1.0) -> list[Pieces]:
             t, size = line.forward(self.edges[k])[:, None], masses.size

@@ -17,13 +17,17 @@ from infocomp.numerics.logspace import choose_each, combined, log_gamma, logsume
 from infocomp.numerics.partitions import Posterior, Scores
 from infocomp.numerics.pieces import flat_scores, power_sums, shaped_scores
 
+# This share of a tail falls so slowly that any outlier keeps a usable density.
+FAR_SHARE = 0.04
+
 
 @dataclass(frozen=True)
 class PiecePrior:
     """`sd` has one entry per degree above 0, and `log_degree` one per degree from 0."""
 
     concentration: float
-    tail: float = 0.02
+    # A new observation lies beyond either extreme about once in n, and the pieces give part of that.
+    tail: float = 0.5
     sd: np.ndarray = field(default_factory=lambda: np.empty(0))
     log_degree: np.ndarray = field(default_factory=lambda: np.zeros(1))
 
@@ -209,15 +213,11 @@ class Partitions:
 def tail_pieces(
     grid: Grid, coordinates: list, side: int, edge: np.ndarray, mass: np.ndarray, owner: np.ndarray, degrees: int
 ) -> Pieces:
-    """Flat pieces on the grid's own scale, from `edge` out to infinity on the left (0) or the right (1)."""
-    inner = grid.unit.forward(edge)[:, None]
-    left, right = (np.zeros_like(inner), inner) if side == 0 else (inner, np.ones_like(inner))
-    return Pieces(
-        coordinates,
-        np.full(edge.size, coordinates.index((grid.unit,))),
-        left,
-        right,
-        np.zeros((edge.size, 1, degrees)),
-        mass,
-        owner,
-    )
+    """Flat pieces from `edge` out to infinity on the left (0) or right (1), on two scales."""
+    parts, near = [], np.abs(side - grid.tails[side].forward(edge)) > 1e-9
+    for axis, share in ((grid.tails[side], near * (1 - FAR_SHARE)), (grid.unit, np.where(near, FAR_SHARE, 1.0))):
+        inner, flat = axis.forward(edge)[:, None], np.zeros((edge.size, 1, degrees))
+        left, right = (np.zeros_like(inner), inner) if side == 0 else (inner, np.ones_like(inner))
+        index = np.full(edge.size, coordinates.index((axis,)))
+        parts.append(Pieces(coordinates, index, left, right, flat, share * mass, owner)[share > 0])
+    return Pieces.joined(parts)

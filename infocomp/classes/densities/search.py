@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import xlogy
 
 from infocomp.classes.densities.data import Sorted
 from infocomp.classes.densities.grid import BITS, Grid
@@ -14,6 +15,9 @@ HISTOGRAM = PiecePrior(concentration=1.0)
 # Coordinates are compared on this many order statistics; only those that do well see all the data.
 SCREENING_SIZE = 20_000
 CELLS = 32
+# The search is bounded by these. A histogram is not refined past this many bins. Polynomials take at most this many of
+# its cuts, and are refined only while they have at most this many candidates.
+MOST_BINS, MOST_JUMPS, MOST_CANDIDATES = 300, 60, 160
 
 
 def place(grid: Grid, coordinate: Coordinate, shaped: bool) -> Placed:
@@ -33,7 +37,7 @@ def histogram(grid: Grid, line: Coordinate, prior: PiecePrior, beta: float, maxi
     """The best histogram is refined while that could improve it; the Gibbs fit then averages around it."""
     placed = place(grid, line, False)
     coarse = grid.initial(int(np.clip(2.5 * (beta * grid.data.total) ** (1 / 3), 24, 500)))
-    fit = Partitions(grid, grid.cuts(coarse), placed, prior, beta, True)
+    fit = Partitions(grid, grid.searched(coarse, beta, maximise), placed, prior, beta, True)
     for lap in range(30):
         cuts, best = fit.cuts, fit.best
         # What moving a cut across the cell next to it could gain: about the cell's count × (log step in height)²/2.
@@ -45,18 +49,18 @@ def histogram(grid: Grid, line: Coordinate, prior: PiecePrior, beta: float, maxi
             * np.r_[np.inf, np.diff(heights) ** 2 / 2, np.inf][: best.size].clip(max=1e6)
         )
         finer = grid.around(cuts, best[gain > 4], 1 if lap == 0 else 2)
-        if np.isin(finer, cuts.u).all():
+        if np.isin(finer, cuts.u).all() or best.size > MOST_BINS:
             break
         # Neighbours stay, so that a cut can go on moving the way that it has started.
         near = cuts.u[np.clip(best[:, None] + [-1, 0, 1], 0, cuts.u.size - 1)].ravel()
-        fit = Partitions(grid, grid.cuts(np.r_[near, finer, coarse if lap == 0 else near]), placed, prior, beta, True)
+        u = np.r_[near, finer, coarse if lap == 0 else near]
+        fit = Partitions(grid, grid.searched(u, beta, maximise), placed, prior, beta, True)
         if fit.cuts.x.size == cuts.x.size and (fit.cuts.x == cuts.x).all():
             break
     if maximise:
         return fit
-    return Partitions(
-        grid, grid.cuts(np.r_[coarse, fit.cuts.u, grid.around(fit.cuts, fit.best, 2)]), placed, prior, beta, False
-    )
+    u = np.r_[coarse, fit.cuts.u, grid.around(fit.cuts, fit.best, 2)]
+    return Partitions(grid, grid.searched(u, beta, False), placed, prior, beta, False)
 
 
 def coordinates(data: Sorted, location: float, scale: float, ends: tuple[float, float] | None) -> list[Coordinate]:
@@ -65,10 +69,9 @@ def coordinates(data: Sorted, location: float, scale: float, ends: tuple[float, 
     `ends` are those of a stated support, which keeps the list independent of the data.
     """
     x = data.values
-    inner = min(7, x.size - 1)
-    near = (1e-4 * scale, 1e-4 * scale) if ends else np.abs(x[[inner, -1 - inner]] - x[[0, -1]])
+    near = (1e-4 * scale, 1e-4 * scale) if ends else data.end_spans(min(7, data.size - 1))
     sides = [
-        Coordinate(ASINH, float(end), float(max(gap, 2 * data.resolution, 1e-9 * scale)))
+        Coordinate(ASINH, float(end), float(max(gap, 2 * data.step_at(end), 1e-9 * scale)))
         for end, gap in zip(ends or x[[0, -1]], near, strict=True)
     ]
     return [Coordinate(LINEAR, location, scale), Coordinate(ASINH, location, scale), *sides]
@@ -78,7 +81,7 @@ def _fit(
     grid: Grid, u: np.ndarray, placed: Placed, prior: PiecePrior, beta: float, maximise: bool
 ) -> Partitions | None:
     """None if the coordinate squeezes some cuts onto the same few floats."""
-    cuts = grid.cuts(u)
+    cuts = grid.searched(u, beta, maximise)
     t = placed.coordinate.forward(cuts.x)
     resolved = placed.coordinate.kind == LINEAR or (np.isfinite(t).all() and (np.diff(t) > 1e-15 * np.abs(t[1:])).all())
     return Partitions(grid, cuts, placed, prior, beta, maximise) if resolved else None
@@ -98,7 +101,17 @@ def exhaustive(
 def _candidates(grid: Grid, line: Coordinate, beta: float) -> np.ndarray:
     """Quantiles, and the cuts of a histogram, which has already found the jumps and the spikes."""
     rough = histogram(grid, line, HISTOGRAM, beta, True)
-    return np.r_[grid.initial(CELLS), rough.cuts.u[rough.best]]
+    cuts = rough.cuts[rough.best]
+    while cuts.u.size > MOST_JUMPS:
+        # What merging the two bins at each cut would lose. The cuts that matter least go, but never two neighbours.
+        counts, widths = np.diff(cuts.below), np.diff(cuts.x) / line.scale
+        own = xlogy(counts, counts / widths)
+        both = counts[:-1] + counts[1:]
+        loss = np.r_[np.inf, own[:-1] + own[1:] - xlogy(both, both / (widths[:-1] + widths[1:])), np.inf]
+        weak = loss <= np.quantile(loss[1:-1], 0.3)
+        weak[1:-1] &= (loss[1:-1] < loss[:-2]) & (loss[1:-1] <= loss[2:])
+        cuts = cuts[~weak]
+    return np.r_[grid.initial(CELLS), cuts.u]
 
 
 def _refined(fit: Partitions) -> Partitions:
@@ -106,13 +119,20 @@ def _refined(fit: Partitions) -> Partitions:
     for _ in range(6):
         likely = fit.cut_probability
         finer = np.setdiff1d(fit.grid.around(fit.cuts, np.flatnonzero(likely > 0.2), 2), fit.cuts.u)
-        if not finer.size:
-            break
         kept, previous = fit.cuts.u[np.convolve(likely, [1, 1, 1], "full")[1:-1] > 1e-4], fit
+        if not finer.size or kept.size + finer.size > MOST_CANDIDATES:
+            break
         fit = _fit(fit.grid, np.r_[kept, finer], fit.placed, fit.prior, fit.beta, fit.maximise) or fit
         if fit.log_z < previous.log_z + 1:
             break
     return fit
+
+
+def on_likely_cuts(fit: Partitions, beta: float) -> Partitions:
+    """The fit at another β, on its best cuts and any others that are likely."""
+    kept = fit.cut_probability > 0.1
+    kept[fit.scores.best()[0]] = True
+    return Partitions(fit.grid, fit.cuts[kept], fit.placed, fit.prior, beta, fit.maximise)
 
 
 def polynomials(

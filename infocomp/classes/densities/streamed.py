@@ -12,6 +12,7 @@ from infocomp.classes.densities.data import Sorted
 from infocomp.classes.densities.equal import EqualProblem
 from infocomp.classes.densities.grid import BITS
 from infocomp.core.origin import DataRecord
+from infocomp.laws.columns import Column
 from infocomp.numerics.fingerprint import digest
 
 # Cuts are limited to fractions with this many binary digits, and the data between them stand at their mean.
@@ -45,11 +46,11 @@ def streamed(
     low, high = min(sample[-2] for sample in samples), max(sample[-1] for sample in samples)
     values = np.sort(np.concatenate([sample[:-2] for sample in samples]))
     values[[0, -1]] = low, high
-    grid, line, taken = model.grid(Sorted(values).at_resolution(model.resolution))
+    grid, line, taken = model.grid(Sorted.of(values, None).at_resolution(model.resolution))
     described = DataRecord(
         data.size, digest(sum(s[0] for s in surveys)), "density", grid.data.resolution, taken_from_data(taken)
     )
-    problem = kind(model, np.empty(0), None, described, grid, line)
+    problem = kind(model, np.empty(0), None, described, grid, line, np.empty(0), [Column()])
     fractions = np.arange(1 << STREAMED_BITS) << (BITS - STREAMED_BITS)
     edges = np.unique(np.concatenate(problem.edges) if isinstance(problem, EqualProblem) else grid.position(fractions))
     counts, sums = sum(chunked.over_chunks(data, partial(_count, edges)))  # type: ignore[misc]
@@ -57,5 +58,6 @@ def streamed(
     means = np.clip(
         sums[held] / counts[held], np.r_[low, edges][held], np.nextafter(np.r_[edges, np.inf][held], -np.inf)
     )
-    problem.grid = replace(grid, data=replace(grid.data, values=means, weights=counts[held]), bits=STREAMED_BITS)
+    counted = Sorted(means, counts[held], counts[held], rounding=grid.data.rounding)
+    problem.grid = replace(grid, data=counted, bits=STREAMED_BITS)
     return problem

@@ -126,7 +126,8 @@ class LinearRegression(Model):
         other = copy.copy(self)
         other.scaled = scaled
         if scaled:
-            other.mean, other.root, other.scale, other.shape = scaled["mean"], scaled["root"], scaled["scale"], SHAPE
+            other.mean, other.root = scaled["mean"], scaled["root"]
+            other.shape, other.scale = SHAPE, float(scaled["scale"])
         return other
 
     def with_covariates(self, X: Any) -> "LinearRegression":

@@ -1,0 +1,111 @@
+"""Irregular partitions of the line: search them, and gather what was found into a posterior."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from infocomp.classes.densities import search
+from infocomp.classes.densities.base import LineProblem
+from infocomp.classes.densities.grid import Grid
+from infocomp.classes.densities.heaps import Heaping
+from infocomp.classes.densities.irregular import Partitions
+from infocomp.classes.densities.posterior import DensityPosterior, Partition, Stems
+from infocomp.classes.densities.smoothing import without_steps
+from infocomp.core import two_stage
+from infocomp.core.quantities import APPROXIMATION, BOUND
+from infocomp.core.run import Run
+from infocomp.laws.boxes import Coordinate, Pieces
+from infocomp.numerics.logspace import choose
+from infocomp.numerics.threads import threaded
+
+# Up to this dispersion, data are searched as they are.
+OVERDISPERSED = 1.2
+
+
+class IrregularProblem(LineProblem):
+    """Only cuts near where the data want them are searched, against the prior over all cuts: a restricted fit."""
+
+    @cached_property
+    def heaping(self) -> tuple[Heaping, Grid, Coordinate] | None:
+        """Polynomials set heaps and atoms apart, unless the rounding is stated. The rest has a grid of its own."""
+        model = self.model
+        applies = model.prior.sd.size and model.resolution is None and not model.cells and len(self.x)
+        if not applies or not (found := Heaping.of(self.grid)):
+            return None
+        return found, *model.grid(found.split(self.grid.data)[0], origin=self.columns[0].origin, warp=found.warp)[:2]
+
+    def weighted(self, weights: np.ndarray) -> Self:
+        other = super().weighted(weights)
+        other.heaping = self.heaping
+        return other
+
+    def _search(
+        self, grid: Grid, line: Coordinate, beta: float, maximise: bool
+    ) -> tuple[list[Any], dict[int, Partitions]]:
+        prior = self.model.prior
+        if not prior.sd.size and not self.model.cells:
+            return [line], {0: search.histogram(grid, line, prior, beta, maximise)}
+        fixed = grid.support if np.isfinite(grid.support).all() else None
+        options = search.coordinates(grid.data, line.centre, line.scale, fixed)
+        # The coordinates that sit at the data's extremes would make a prior that was stated in full use the data.
+        options = options if fixed or self.model.location is None or self.model.scale is None else options[:2]
+        if self.model.cells:
+            options = options if prior.sd.size else options[:1]
+            return options, search.exhaustive(grid, self.model.cells, options, prior, beta, maximise)
+        return options, search.polynomials(grid, options, prior, beta, maximise)
+
+    def _partitions(
+        self, grid: Grid, line: Coordinate, beta: float, maximise: bool
+    ) -> tuple[list[Any], list[Partitions]]:
+        """Overdispersed data get only the cuts that their effective sample would, since the others fit noise."""
+        effective = min(beta, max(beta, 1.0) / grid.data.dispersion)
+        if self.model.cells or self.model.sample_size or beta < OVERDISPERSED * effective:
+            effective = beta
+        options, found = self._search(grid, line, effective, maximise)
+        return options, [fit if effective == beta else search.on_likely_cuts(fit, beta) for fit in found.values()]
+
+    def solved(self, lam: float, estimator: str, run: Run) -> DensityPosterior:
+        grid, line, atoms = self.grid, self.line, None
+        if self.heaping:
+            heaping, grid, line = self.heaping
+            rest, atoms = heaping.split(self.grid.data, 1 / lam)
+            grid = replace(grid, data=rest)
+        options, fits = self._partitions(grid, line, 1 / lam, estimator == "mdl")
+        coordinates = [*((option,) for option in options), *grid.tail_coordinates]
+        mean_log_lik = np.array(threaded(Partitions.mean_log_lik, fits))
+        kl = mean_log_lik / lam - [fit.log_z for fit in fits]
+        if atoms:
+            more_log_lik, more_kl = atoms.log_lik_and_kl()
+            mean_log_lik, kl = mean_log_lik + lam * more_log_lik, kl + more_kl
+        log_weights, complexity = two_stage.RULES[estimator](
+            lam, np.full(len(fits), -np.log(len(options))), mean_log_lik, kl
+        )
+        which = choose(log_weights, run.size, run.rng)
+        mean, drawn, counts, log_lik = [], [], np.zeros(run.size, dtype=int), np.zeros(run.size)
+        for c, (fit, share) in enumerate(zip(fits, np.exp(log_weights), strict=True)):
+            if share > 1e-6:
+                mean += fit.mean(coordinates, share)
+            if (owners := np.flatnonzero(which == c)).size:
+                parts, counts[owners], log_lik[owners] = fit.draw(coordinates, owners, run.rng)
+                drawn += parts
+        best = fits[int(log_weights.argmax())]
+        if self.model.prior.sd.size:
+            complexity = complexity.labelled(APPROXIMATION)
+            if estimator == "gibbs" and not self.model.cells:
+                cuts = np.unique(np.concatenate([fit.cuts.x[fit.cut_probability > 1e-6] for fit in fits]))
+                mean = [without_steps(Pieces.joined(mean), grid, cuts, best.placed.coordinate, grid.data.total / lam)]
+        elif estimator == "gibbs" and not self.model.cells:
+            complexity = replace(complexity, log_z=replace(complexity.log_z, kind=BOUND))
+        posterior = DensityPosterior.of(self, complexity, mean, drawn, {"pieces": counts}, log_lik, run)
+        posterior.method, posterior.restricted = "sum-product", not self.model.cells
+        edges = best.cuts.x[best.best] if estimator == "mdl" else None
+        if atoms:
+            masses, more = atoms.draw(run.size, run.rng)
+            posterior.log_lik += lam * more
+            posterior.stems = Stems(heaping.warp.x, heaping.warp.y, heaping.left, heaping.right, atoms.mean, masses)
+            edges = None if edges is None else heaping.edges(edges)
+        if edges is not None:
+            posterior.method, posterior.partition = "max-product", Partition(edges)
+        return posterior
