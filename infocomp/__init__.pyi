@@ -47,9 +47,9 @@ from .plots.along_lambda import plot_selection as plot_selection
 from .plots.bars import plot_code_lengths as plot_code_lengths
 from .plots.bars import plot_information_gain as plot_information_gain
 from .plots.bars import plot_weights as plot_weights
-from .plots.curves import plot_density as plot_density
 from .plots.curves import plot_divergence as plot_divergence
 from .plots.curves import plot_risk as plot_risk
+from .plots.density import plot_density as plot_density
 from .plots.tree import plot_context_tree as plot_context_tree
 from .selection.select import select_lambda as select_lambda
 

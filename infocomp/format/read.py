@@ -191,6 +191,13 @@ class Fit:
         return xr.DataArray(values, {"observation": labels, "variable": ("observation", owners)}, "observation", name)
 
     @property
+    def atoms(self) -> tuple[np.ndarray, np.ndarray]:
+        """A density's recurring values, and their shares of the data."""
+        if not self._has("atoms"):
+            return np.empty(0), np.empty(0)
+        return self._group("atoms")["value"].values, self._group("atoms")["share"].values
+
+    @property
     def left_out(self) -> LeftOut | None:
         if not self._has("leave_one_out"):
             return None

@@ -6,11 +6,14 @@ term must be convex in the count; it is replaced by a straight line, the *tilt*,
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numba
 import numpy as np
 
 from infocomp.numerics.logspace import choose, log, logsumexp
+
+MANY_CUTS = 500
 
 
 @numba.njit(cache=True, nogil=True)
@@ -48,6 +51,15 @@ def _walk_back(
             out[at + k, 0], out[at + k, 1], j = chosen, j, chosen
         at += counts[draw]
     return out
+
+
+def _for_products(step: np.ndarray) -> Any:
+    """Among many cuts, only near ones are joined by a piece, so the matrix is sparse."""
+    if len(step) < MANY_CUTS:
+        return step
+    from scipy.sparse import csr_array
+
+    return csr_array(step)
 
 
 @dataclass(frozen=True)
@@ -113,9 +125,9 @@ class Scores:
         step[j, i] = np.exp(self.piece[j, i] + tilt + total[i] - reached[j])
         step[step < 1e-150] = 0.0
         # forward[k, j]: among the tilted partial partitions that end at j, the share with k pieces.
-        forward = [np.exp(self.start - reached)]
+        forward, matrix = [np.exp(self.start - reached)], _for_products(step)
         while len(forward) < m and forward[-1].any():
-            forward.append(step @ forward[-1])
+            forward.append(matrix @ forward[-1])
             forward[-1][forward[-1] < 1e-150] = 0.0
         counts = np.arange(len(forward))
         closing = (total + self.end) + (self.by_count[counts] - tilt * counts)[:, None]
@@ -148,10 +160,10 @@ class Posterior:
 
     def expected(self, factor: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """E[factor[number of pieces] × indicator] for each piece [j, i], each first cut and each last cut."""
-        backward = self.closing * factor[:, None]
+        backward, matrix = self.closing * factor[:, None], _for_products(self.step.T)
         ends = (self.forward * backward).sum(axis=0)
         for k in range(len(backward) - 2, -1, -1):
-            backward[k] += backward[k + 1] @ self.step
+            backward[k] += matrix @ backward[k + 1]
         return self.step * (backward[1:].T @ self.forward[:-1]), self.forward[0] * backward[0], ends
 
     def sample(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Densities, divergences and risks."""
+"""Divergences and risks."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,69 +8,13 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from infocomp import checks
-from infocomp.binding import unchecked
-from infocomp.diagnostics.divergences import credible_band, predictive, rho_divergence
-from infocomp.format.read import read
+from infocomp.diagnostics.divergences import rho_divergence
 from infocomp.inputs import as_law
 from infocomp.laws.closed_forms import closed_form
 from infocomp.laws.mixture import Mixture
-from infocomp.plots.canvas import GREY, Canvas, band_probability
+from infocomp.plots.canvas import Canvas
 
 MAX_ROWS = 100
-
-
-def plot_density(
-    fit: xr.DataTree,
-    model: Any = None,
-    *,
-    mdl: Any = None,
-    mdl_model: Any = None,
-    x: Any = None,
-    prob: float | None = None,
-    backend: str | None = None,
-    figure_kwargs: Any = None,
-) -> PlotCollection:
-    """A fitted density with its credible band, over a rug of the data.
-
-    Parameters
-    ----------
-    fit, model
-        A fit of one density on the line, and its model unless the fit can rebuild that.
-    mdl, mdl_model
-        An MDL fit to draw too, and its model if that is another.
-    x
-        Where to evaluate; by default over the data, less any far outliers.
-    prob
-        The band's probability; by default ArviZ's ``stats.ci_prob``.
-    """
-    stored = read(fit)
-    compiled = model if model is None else unchecked(stored, model)
-    law, data = predictive(stored, compiled), stored.origin.data.values()
-    if data.dtype.kind not in "biuf":
-        raise checks.Unsupported("A density plot needs numbers, and this fit's data are symbols.")
-    if getattr(law, "shape", True) or law.event_shape:
-        raise checks.Unsupported("A density plot needs data in one column, and a model without covariates.")
-    if x is None:
-        least, low, high, most = (
-            np.quantile(data, [0, 0.02, 0.98, 1]) if data.size else law.ppf([0.001, 0.02, 0.98, 0.999])
-        )
-        span = high - low or 1.0
-        low, high = max(least, low - span) - 0.06 * span, min(most, high + span) + 0.06 * span
-        x = np.unique(np.round(np.linspace(low, high, 700))) if law.discrete else np.linspace(low, high, 700)
-    band = credible_band(stored, compiled, x, prob=band_probability(prob))
-    x = band["x"].values
-    label = {"gibbs": "Gibbs", "mdl": "MDL fit"}.get(stored.estimator, stored.estimator)
-    canvas = Canvas(["density"], [label, "MDL"][: 1 + (mdl is not None)], (7.5, 4), backend, figure_kwargs)
-    canvas.panel(0, None, "x", f"{'mass' if law.discrete else 'density'}, {band.attrs['prob']:.0%} band")
-    if mdl is not None:
-        best = predictive(mdl, compiled if mdl_model is None else mdl_model)
-        canvas.draw("mdl", "line", x, np.exp(best.log_density(x)), color=canvas.colour(1), width=1.2)
-    canvas.curve("density", x, band["mean"].values, band["lower"].values, band["upper"].values, canvas.colour(0))
-    shown = np.sort(data[(data >= x.min()) & (data <= x.max())])
-    shown, top = shown[:: -(-shown.size // 1000) or 1], float(band["upper"].max())
-    rug = np.tile([-0.06 * top, -0.02 * top, np.nan], shown.size)
-    canvas.draw("data", "line", np.repeat(shown, 3), rug, color=GREY, width=0.6)
-    return canvas.done()
 
 
 def plot_divergence(

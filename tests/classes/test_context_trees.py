@@ -217,3 +217,26 @@ def test_diagnostics_where_the_table_changes_size(family):
     for call in (lambda: ic.compute_divergence(fit, family), lambda: ic.rho_divergence(source, source)):
         with pytest.raises(ic.Unsupported, match="MarkovSource as reference"):
             call()
+
+
+def test_a_prior_of_huge_trees_still_gives_the_exact_numbers():
+    text, model = np.random.default_rng(0).zipf(1.3, 2000).clip(max=90), ic.ContextTrees(stop=0.5)
+    fit = ic.gibbs(model, text, random_seed=0)
+    loss = fit["information"]["loss"]
+    assert "cut off" in fit.attrs["drawn_trees"]
+    assert float(fit["complexity"]["log_z"]) == pytest.approx(
+        ic.path(model, text, lam=[1])["complexity"]["log_z"].item()
+    )
+    assert abs(loss.mean() - fit["complexity"]["loss"]) < 4 * loss.std() / np.sqrt(loss.size)
+
+
+@pytest.mark.parametrize("symbols", [["a", "\0", "b"], [1, "a", 2.5], [(1, 2), True, "x"]])
+@pytest.mark.parametrize("kind", [ic.ContextTrees, ic.MarkovChains, ic.Simplex])
+def test_a_path_of_unusual_symbols_gives_its_fits(kind, symbols):
+    data = [symbols[i] for i in np.random.default_rng(0).integers(3, size=60)]
+    for model in (kind(), kind(alphabet=symbols)):
+        fits = {"at": ic.at(ic.path(model, data, lam=[1, 2]), 2), "direct": ic.gibbs(model, data, lam=2)}
+        first, second = ic.compare(fits, test_data=data)[["log_z", "score"]].to_numpy()
+        np.testing.assert_allclose(first, second)
+    with pytest.raises(ValueError, match="one text"):
+        ic.gibbs(kind(), [1, "1"] * 9)

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from infocomp.classes.densities.rounding import NOISE, Rounding, as_written, usual_gap
+from infocomp.classes.densities.rounding import NOISE, Rounding, as_written, on_lattice, usual_gap, without_noise
 from infocomp.core.weights import ROWS, reading
 
 # Gauss-Legendre nodes that stand for a value spread evenly over its rounding cell, exactly up to degree 5.
 CELL_NODES, CELL_WEIGHTS = np.array([-1, 0, 1]) * np.sqrt(0.15), np.array([5, 8, 5]) / 18
-# Data with this many atoms are heaped, unless all but this share of their gaps are multiples of the usual one.
-HEAPED_ATOMS, STRAY_GAPS = 3, 0.1
+# Data with this many atoms are heaped, unless they lie on a lattice.
+HEAPED_ATOMS = 3
 # Where most values recur, but fewer times than this, the rows were duplicated and make no atoms.
 DUPLICATES = 8
 # One observation gains more from a spike than two cuts cost, once its tempered weight is above this.
@@ -126,6 +126,7 @@ class Sorted:
             return replace(self, rounding=Rounding.to_step(resolution, anchor))
         if distinct.size == self.size > 1:
             return self
+        distinct, counts = without_noise(distinct, counts)
         written, step = as_written(distinct), usual_gap(distinct, counts)
         if written and written.ramp.x.size > 1:
             return replace(self, rounding=written)
@@ -134,15 +135,17 @@ class Sorted:
             return self
         step = float(f"{max(step, floor):.9g}")
         found = replace(self, rounding=Rounding.to_step(step, anchor))
-        with np.errstate(over="ignore", invalid="ignore"):
-            strays = np.abs((np.diff(distinct) / step + 0.5) % 1 - 0.5) > 0.2
-        if strays.sum() <= STRAY_GAPS * strays.size:
+        if on_lattice(distinct, step):
             return found
         if np.median(counts) > 1 and np.quantile(counts, 0.9) < DUPLICATES:
             few = counts[counts < DUPLICATES]
             return replace(found, dispersion=self.dispersion * (few @ few) / few.sum())
-        if found.atoms()[0].size >= HEAPED_ATOMS:
-            # The usual gap is then only that between heaps.
+        # Gaps that change slowly are those of a transformed lattice, such as logarithms of whole numbers.
+        irregular = distinct.size > 2 and np.median(np.abs(np.diff(np.log(np.diff(distinct))))) > 0.2
+        recurring = counts[counts >= max(5, self.least_atom)].sum() > self.size / 2
+        mostly_single = np.mean(counts > 1) <= 0.3
+        if (written and mostly_single) or (irregular and recurring) or found.atoms()[0].size >= HEAPED_ATOMS:
+            # The usual gap is no rounding, but only the distance between values that recur.
             finest = written or Rounding.to_step(max(np.diff(distinct).min(), floor), anchor)
             return replace(self, rounding=finest)
         return found

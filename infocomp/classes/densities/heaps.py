@@ -23,9 +23,9 @@ LEAST_OBSERVATIONS, MOST_HEAPS = 30, 10_000
 # A kind of round number is favoured if it is this many times as common as expected, with this log-likelihood ratio.
 LEAST_EXCESS, LEAST_EVIDENCE = 1.5, 8.0
 # An atom has this many times what the nearest values on either side suggest.
-ATOM_EXCESS, NEIGHBOURS = 5.0, 4
+ATOM_EXCESS, NEIGHBOURS = 5.0, 8
 MOST_ATOMS = 5000
-# Atoms are set apart only if this many values remain for the pieces.
+# At least this many values remain for the pieces.
 LEAST_REST = 8
 # Of each atom's mass. The rest weighs as much as all atoms together.
 CONCENTRATION = 0.5
@@ -86,11 +86,11 @@ def _levelling(rounding: Rounding, cells: np.ndarray, counts: np.ndarray) -> tup
 
 
 def _warp(rounding: Rounding, borders: np.ndarray, stretch: np.ndarray, closed: np.ndarray) -> Ramp:
-    """The map that stretches the line so, and gives the `closed` cells no width. It holds their middle still."""
+    """The map that stretches the line so, and gives the `closed` cells no width. The knot nearest 0 stays."""
     knots = np.unique(np.r_[borders, closed - 0.5, closed + 0.5])
     slopes = np.r_[1.0, stretch][np.searchsorted(borders, knots[:-1], "right")] * ~np.isin(knots[:-1] + 0.5, closed)
     x = rounding.ramp.forward(knots)
-    rises, middle = slopes * np.diff(x), x.size // 2
+    rises, middle = slopes * np.diff(x), np.abs(x).argmin()
     return Ramp(x, x[middle] + np.r_[-np.cumsum(rises[:middle][::-1])[::-1], 0.0, np.cumsum(rises[middle:])])
 
 
@@ -109,9 +109,8 @@ def _atoms(left: np.ndarray, right: np.ndarray, counts: np.ndarray, least: float
             # An atom must also pay for saying where it is.
             gain = _surprise(counts, expected) - np.log(counts.sum() / expected)
         found = atom | (counts >= np.maximum(least, ATOM_EXCESS * expected)) & (gain > 0)
-        if found.sum() > MOST_ATOMS:
-            found[np.argsort(-counts * found, kind="stable")[MOST_ATOMS:]] = False
-        if (found == atom).all() or (~found).sum() < LEAST_REST:
+        found[np.argsort(-counts * found, kind="stable")[min(MOST_ATOMS, counts.size - LEAST_REST) :]] = False
+        if (found == atom).all():
             break
         atom = found
     return atom
@@ -150,6 +149,9 @@ class Heaping:
         places = -shares.sum() - gammaln(left.size + 1) + np.log((left.size + 1) * (left.size + 2))
         code_length = max(places, 0.0) + kinds * np.log(data.size)
         warp = _warp(rounding, borders, stretch, cells[atom])
+        if not (np.diff(warp.forward(sides[:, ~atom]), axis=0) > 0).all():
+            # Some cells are too narrow for floating point.
+            return None
         return cls(warp, cells[atom], left, right, grid.support, float(code_length))
 
     def split(self, data: Sorted, beta: float = 1.0) -> tuple[Sorted, "AtomMasses"]:

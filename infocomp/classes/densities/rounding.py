@@ -15,6 +15,10 @@ MOST_DIGITS, MOST_SINGLE_DIGITS = 12, 5
 DIGIT_EVIDENCE = 8
 # This share of values may break a pattern of rounding.
 STRAY_SHARE = 0.01
+# So may this share of the gaps on a lattice.
+STRAY_GAPS = 0.1
+# Gaps below this share of the data's spread may be noise, if all others are far wider.
+SPLIT = 1e-5
 
 
 @dataclass(frozen=True)
@@ -115,3 +119,21 @@ def usual_gap(distinct: np.ndarray, counts: np.ndarray) -> float:
     step = np.quantile(gaps, 0.25, method="lower") if np.mean(counts > 1) > 0.3 else gaps.min()
     with np.errstate(over="ignore"):
         return gaps[np.round(gaps / step) == 1].mean()
+
+
+def on_lattice(distinct: np.ndarray, step: float) -> bool:
+    """Whether nearly all gaps are multiples of the step."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        strays = np.abs((np.diff(distinct) / step + 0.5) % 1 - 0.5) > 0.2
+    return bool(strays.sum() <= STRAY_GAPS * strays.size)
+
+
+def without_noise(distinct: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Merge values that arithmetic or single precision has split, if they then lie on a lattice."""
+    gaps = np.diff(distinct)
+    noise = gaps < SPLIT * np.ptp(np.quantile(distinct, [0.1, 0.9]))
+    if not noise.any() or (~noise).sum() < 4 or gaps[~noise].min() < 100 * gaps[noise].max():
+        return distinct, counts
+    starts = np.r_[0, np.flatnonzero(~noise) + 1]
+    merged = distinct[starts], np.add.reduceat(counts, starts)
+    return merged if on_lattice(merged[0], usual_gap(*merged)) else (distinct, counts)

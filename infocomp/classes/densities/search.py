@@ -59,7 +59,8 @@ def histogram(grid: Grid, line: Coordinate, prior: PiecePrior, beta: float, maxi
             break
     if maximise:
         return fit
-    u = np.r_[coarse, fit.cuts.u, grid.around(fit.cuts, fit.best, 2)]
+    near = grid.around(fit.cuts, fit.best, 2) if fit.best.size <= MOST_BINS // 2 else coarse
+    u = np.r_[coarse, near, fit.cuts.u if fit.best.size <= MOST_BINS else fit.cuts.u[fit.best]]
     return Partitions(grid, grid.searched(u, beta, False), placed, prior, beta, False)
 
 
