@@ -70,7 +70,7 @@ def answers(model, x, weights, lam, few):
     fit, best = (estimator(model, lam=lam, draws=25, **data, **SEED) for estimator in (ic.gibbs, ic.mdl))
 
     def scores(found):
-        return found.elpd, found.se, found.p, found.n_data_points, np.sort(found.elpd_i).tolist()
+        return found.elpd, found.se, found.p, found.n_data_points, np.sort(found.elpd_i[found.elpd_i != 0]).tolist()
 
     def selected(method, **options):
         found = ic.select_lambda(model, method=method, lam=[1, 3], draws=50, **data, **SEED, **options)

@@ -25,7 +25,7 @@ from infocomp.core.parallel import mapped
 from infocomp.core.quantities import Complexity
 from infocomp.core.run import Run
 from infocomp.core.solve import left_out, refit, solve
-from infocomp.core.weights import COUNTS, MAX_WRITTEN_OUT
+from infocomp.core.weights import MAX_WRITTEN_OUT
 from infocomp.estimators import check_options
 from infocomp.format.read import Fit, read
 from infocomp.numerics import pareto
@@ -234,14 +234,14 @@ def loo(
     arviz_stats.utils.ELPDData
         As from ``az.loo(pointwise=True)``, so ``az.compare`` takes it. Pareto k is 0 where no weights were used.
         Several observed variables lie along ``observation`` in the order of their names, labelled as in ``az.summary``.
-        A row's values are repeated as often as its count says, or past 10⁷ observations multiplied by it.
+        With counts above 1, a row's values are repeated that often, or past 10⁷ observations multiplied.
     """
     run = Run.of(random_seed, draws, tune, chains, cores, progressbar, target_accept, sampler)
     whole = read(fit)
     scores, doubts = scored(whole, model, data, run, checks.count(max_refits, "max_refits", least=0), executor)
     stored, observations = whole.alone(), whole.origin.observations()
     elpd, lppd = times(observations.each, np.array([scores.elpd, scores.lppd]))
-    written_out = stored.record.weighting == COUNTS and observations.size <= MAX_WRITTEN_OUT
+    written_out = observations.copies.max() > 1 and observations.size <= MAX_WRITTEN_OUT
     rows = observations.rows() if written_out else None
     with np.errstate(invalid="ignore"):
         return LeaveOneOut(

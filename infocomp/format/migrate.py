@@ -10,9 +10,23 @@ from infocomp.core.arrays import flat
 from infocomp.core.weights import ROWS, Observations, reading
 from infocomp.format import groups
 from infocomp.format.groups import SAMPLE_DIMS
+from infocomp.laws.boxes import LINEAR
 
 # Classes of version 1 whose objective involves no sampling, so that solving again shows whether a model is the fit's.
 _SOLVED_AGAIN = ("LinearRegression", "Simplex", "MarkovChains", "ContextTrees")
+
+
+def _solves_alike(tree: xr.DataTree) -> bool:
+    """Whether the fit's model gives the fit's objective today. Most densities are searched in another way."""
+    attrs, nodes = tree.attrs, tree.children
+    if "complexity" not in nodes or "observed_data" not in nodes:
+        return False
+    if attrs["model"] != "Histograms":
+        # Whole-number weights now count towards the sample size, and so towards a lattice's.
+        return attrs["model"] in _SOLVED_AGAIN and not (attrs["model"] == "Simplex" and attrs["weights_fingerprint"])
+    plain = attrs["estimator"] == "gibbs" and not attrs["resolution"] and not attrs["weights_fingerprint"]
+    bounded = "mean_pieces" in nodes and (nodes["mean_pieces"]["coordinates"].values[..., 0] == LINEAR).all()
+    return bool(plain and bounded and (nodes["complexity"]["lam"] >= 0.5).all())
 
 
 def _settings_of_version_1(tree: xr.DataTree) -> dict[str, Any]:
@@ -23,7 +37,9 @@ def _settings_of_version_1(tree: xr.DataTree) -> dict[str, Any]:
         draws = nodes.get("unconstrained", nodes.get("rung_unconstrained"))
         layout = {} if draws is None else {"variables": draws.attrs["layout"]}
         return {"potentials": json.loads(attrs["potentials"]), "probe": np.asarray(attrs["probe"]), **layout}
-    if attrs["model"] in _SOLVED_AGAIN and "complexity" in nodes and "observed_data" in nodes:
+    if attrs["model"] == "PiecewisePolynomials" and "mean_pieces" in nodes and nodes["mean_pieces"].sizes["axis:"] == 1:
+        return {"max_degree": nodes["mean_pieces"].sizes["degree:"]}
+    if _solves_alike(tree):
         lam, objective = (float(nodes["complexity"][name].values.flat[0]) for name in ("lam", "objective"))
         return {"solution": {"lam": lam, "estimator": attrs["estimator"], "objective": objective}}
     if listed is None or attrs["model"] not in ("Candidates", "Net", "Countable", "Union"):

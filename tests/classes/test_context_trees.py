@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -220,7 +221,7 @@ def test_diagnostics_where_the_table_changes_size(family):
 
 
 def test_a_prior_of_huge_trees_still_gives_the_exact_numbers():
-    text, model = np.random.default_rng(0).zipf(1.3, 2000).clip(max=90), ic.ContextTrees(stop=0.5)
+    text, model = Path(__file__).read_bytes()[:2000], ic.ContextTrees(stop=0.5)
     fit = ic.gibbs(model, text, random_seed=0)
     loss = fit["information"]["loss"]
     assert "cut off" in fit.attrs["drawn_trees"]

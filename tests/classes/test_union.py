@@ -22,7 +22,7 @@ UNIONS = {
     "lists": {"list": ic.Candidates(MEMBERS, PRIOR), "net": ic.Net(stats.binom, n=[2], p=[0.3, 0.6])},
     "regressions": {
         "one": ic.LinearRegression(DESIGN[:, :1], scale=2),
-        "all": ic.LinearRegression(DESIGN, nested=True),
+        "all": ic.LinearRegression(DESIGN, nested=True, precision=1),
     },
     "trees": {"short": ic.ContextTrees(1, alphabet=3), "long": ic.ContextTrees(3, alphabet=3, concentration=2)},
 }

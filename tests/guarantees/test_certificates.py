@@ -74,7 +74,7 @@ def test_refusals():
 
 def test_no_certificate_slips_through():
     x = np.random.default_rng(0).normal(size=50)
-    union, regression = ic.Union({"ml": ic.Simplex(2, parameters="ml")}), ic.LinearRegression(x)
+    union, regression = ic.Union({"ml": ic.Simplex(2, parameters="ml")}), ic.LinearRegression(x, precision=1)
     with pm.Model() as peeking:
         held = pm.Data("held", x)
         pm.Normal("x", pm.Normal("mu", held.mean()), observed=held)

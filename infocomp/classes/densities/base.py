@@ -175,7 +175,9 @@ def line_problem[P: LineProblem](
     model: DensityModel, kind: type[P], values: np.ndarray, x: np.ndarray, weights: np.ndarray | None, column: Column
 ) -> P:
     """From the output of `read_columns`."""
-    grid, line, taken = model.grid(Sorted.of(x, weights).at_resolution(model.resolution), origin=column.origin)
+    grid, line, taken = model.grid(
+        Sorted.of(x, weights).at_resolution(model.resolution, column.origin), origin=column.origin
+    )
     notes = {"resolution": grid.data.resolution, "prior_uses_data": taken_from_data(taken)}
     record = DataRecord.of(in_seconds(values, "data"), weights, "density", **notes)
     return kind(model, x, weights, record, grid, line, values, [column])

@@ -83,8 +83,8 @@ class Cube:
         observations, d = Observations.of(weights, len(x), reading(weights)), x.shape[1]
         copies = observations.copies if observations.size else np.ones(len(x))
         found = [
-            model.grid(Sorted.of(x[:, axis], weights).at_resolution(model.resolution), axis, d, columns[axis].origin)
-            for axis in range(d)
+            model.grid(Sorted.of(x[:, axis], weights).at_resolution(model.resolution, c.origin), axis, d, c.origin)
+            for axis, c in enumerate(columns)
         ]
         grids, taken = [grid for grid, _, _ in found], [name for _, _, names in found for name in names]
         resolution = max(grid.data.resolution for grid in grids)

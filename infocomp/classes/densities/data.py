@@ -116,8 +116,8 @@ class Sorted:
         near, far = (np.abs(x[lag::step] - x[:-lag:step]) <= NOISE * np.abs(x[lag::step]) for lag in (1, 4))
         return bool(near.mean() > 0.01 or far.any())
 
-    def at_resolution(self, resolution: float | None) -> Self:
-        """Use the stated resolution, or find the rounding from the ties."""
+    def at_resolution(self, resolution: float | None, origin: float = 0.0) -> Self:
+        """Use the stated resolution, or find the rounding from the ties. The values are measured from `origin`."""
         if resolution == 0 or (resolution is None and not self.tied):
             return self
         distinct, counts = self._runs
@@ -131,7 +131,8 @@ class Sorted:
         if written and written.ramp.x.size > 1:
             return replace(self, rounding=written)
         floor = 4 * NOISE * np.abs(distinct[[distinct.size // 4, 3 * distinct.size // 4]]).max()
-        if step < floor and counts.max() <= max(20, self.size // 100):
+        # A few ties are then only those of floating point.
+        if counts.max() <= (max(20, self.size // 100) if step < floor else 3 * (step < 4 * NOISE * abs(origin))):
             return self
         step = float(f"{max(step, floor):.9g}")
         found = replace(self, rounding=Rounding.to_step(step, anchor))
