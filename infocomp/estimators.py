@@ -87,7 +87,7 @@ def gibbs(
         Maps the name of each ``pm.Potential`` to ``"prior"`` or ``"likelihood"``.
     data_weights
         Maps an observed variable's name to a number or to one weight per point. With one variable, the
-        weights may be given alone.
+        weights may be given alone. Whole numbers count repeated rows, and any others belong to single rows.
     nan_policy
         ``"omit"`` drops NaN and infinite observations from `data`; by default they are an error.
     draws, tune, chains, cores, random_seed, progressbar, target_accept, var_names

@@ -56,7 +56,8 @@ class Histograms(DensityModel):
         (low, high), either of which may be None; or a pair per column. Without it, tails give every new point a
         positive density.
     resolution
-        The step to which the data were rounded. By default it is found from their ties; 0 takes them as exact.
+        The step to which the data were rounded. By default it, or their number of significant digits, is found from
+        their ties; 0 takes them as exact.
     location, scale
         Where cuts are cheap, if the support is unbounded. By default the median and the spread of the quartiles,
         and the fit then says that its prior used the data.
@@ -116,8 +117,9 @@ class PiecewisePolynomials(DensityModel):
 
     The polynomials are in x, or in one of three transforms of it that straighten heavy tails and power-law edges;
     the code pays for that choice too. Each piece's coefficients are integrated by Laplace's method, so the fit's
-    numbers are labelled approximations. Data with 2 to 5 columns get dyadic boxes, each with a product of
-    polynomials of degree up to 2.
+    numbers are labelled approximations. Heaps on round numbers, and values that recur, become stems over the smooth
+    density. Data with 2 to 5 columns get a density for each column, and dyadic boxes for their dependence, each with a
+    product of polynomials of degree up to 2.
 
     Parameters
     ----------

@@ -279,7 +279,8 @@ class ContextTrees(SequenceClass):
         Of the Dirichlet prior. By default ½, or 2/k for k > 4 symbols, since large alphabets use few of their
         symbols in any one context.
     stop
-        The prior probability that a context is a leaf. By default 1 − 2^(1−k), and at most 1 − 1/k².
+        The prior probability that a context is a leaf. By default 1 − 2^(1−k), and at most 1 − 1/k². Where
+        a low value makes huge trees, the drawn ones end at the contexts without data; all other numbers stay exact.
     initial
         The first `max_depth` symbols of each sequence are coded uniformly (``"uniform"``) or taken as given
         (``"condition"``).
