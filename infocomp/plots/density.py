@@ -32,11 +32,11 @@ def _points(law: Law, data: np.ndarray, log: bool) -> np.ndarray:
     return np.unique(np.round(x).clip(min=1 if log else -np.inf)) if law.discrete else x
 
 
-def _stems(fit: Fit, law: Law, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The atoms in the range of x, and the probability of each one's cell."""
-    values, half = fit.atoms[0], fit.record.resolution / 2
-    values = values[(values >= x.min()) & (values <= x.max())]
-    return values, law.cdf(values + half) - law.cdf(values - half) if values.size else values
+def _stems(fit: Fit, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The atoms in the range of x, and their shares of the data."""
+    values, shares = fit.atoms
+    inside = (values >= x.min()) & (values <= x.max())
+    return values[inside], shares[inside]
 
 
 def _beside(x: np.ndarray, atoms: np.ndarray, resolution: float) -> np.ndarray:
@@ -66,7 +66,7 @@ def plot_density(
 ) -> PlotCollection:
     """A fitted density with its credible band, over a rug of the data.
 
-    Values that recur are drawn as stems, whose heights are their probabilities over the width that the axis names.
+    Values that recur are drawn as stems, whose heights are their shares over the width that the axis names.
 
     Parameters
     ----------
@@ -94,7 +94,7 @@ def plot_density(
     x = _points(law, data, log) if x is None else checks.finite(law.read(x), "x").ravel()
     if not x.size or (log and (column.timed or x.min() <= 0)):
         raise ValueError("x must have at least one value, and for log=True only positive numbers.")
-    atoms, masses = _stems(stored.chosen(), law, x)
+    atoms, masses = _stems(stored, x)
     x = _beside(x, atoms, stored.record.resolution)
     band = credible_band(stored, compiled, x, prob=band_probability(prob), smooth=True)
     place: Any = np.log if log else np.asarray
@@ -108,7 +108,7 @@ def plot_density(
         width = float(f"{masses.max() / STEM_HEIGHT / top:.1g}")
         heights = np.c_[0 * masses, masses / width, np.nan * masses].ravel()
         canvas.draw("atoms", "line", np.repeat(place(atoms), 3), heights, color=GREY, width=1.0)
-        meaning += f"; stems: mass / {width:,g}"
+        meaning += f"; stems: share / {width:,g}"
     canvas.panel(0, None, column.name or "x", meaning)
     if mdl is not None:
         best = predictive(mdl, compiled if mdl_model is None else mdl_model)
