@@ -323,7 +323,9 @@ def load(path: str | PathLike) -> xr.DataTree:
     if not FilePath(path).exists():
         raise FileNotFoundError(f"There is no file {str(path)!r}.")
     try:
-        tree = xr.load_datatree(path, engine="zarr" if FilePath(path).is_dir() else "h5netcdf")
+        # Nanoseconds, the default, reach only from 1678 to 2262.
+        times = xr.coders.CFDatetimeCoder(time_unit="us")
+        tree = xr.load_datatree(path, engine="zarr" if FilePath(path).is_dir() else "h5netcdf", decode_times=times)
     except (OSError, ValueError) as error:
         raise ValueError(f"{str(path)!r} is cut short, or is not a saved fit: {error}") from None
     read(tree, path=None)

@@ -16,6 +16,8 @@ class Law:
 
     shape: tuple[int, ...] = ()
     event_shape: tuple[int, ...] = ()
+    # Of the columns, if they have any.
+    names: tuple[str, ...] = ()
     discrete = False
     # False where a sum or a quadrature over single numbers cannot integrate the law.
     integrable = True

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from infocomp import checks
 from infocomp.laws.base import Law
@@ -17,6 +18,26 @@ _TIMES = ("date", "datetime", "datetime64", "timedelta", "timedelta64")
 _SECOND = np.timedelta64(1, "s")
 
 
+def _zone(zone: Any) -> str:
+    """Its name, or UTC if it has none by which to find it again."""
+    return "UTC" if "(" in str(zone) else str(zone)
+
+
+def _as_integers(values: Any) -> np.ndarray | None:
+    """Integers of any type as int64, with 0 for those that are missing. None for other values, or any too large."""
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray) and values.dtype.kind in "iu":
+        values = values.fillna(0).to_numpy()
+    array = np.asarray(values)
+    return array.astype(np.int64) if array.dtype.kind in "iu" and array.max(initial=0) < 2**63 else None
+
+
+def _as_frame(values: Any) -> Any:
+    """A table with labelled columns as a data frame."""
+    return values.to_pandas() if isinstance(values, xr.DataArray) and values.ndim == 2 else values
+
+
 def as_times(values: Any) -> tuple[np.ndarray, str] | None:
     """Dates or durations in NumPy's types, and their time zone, after which they are in UTC. None for other values."""
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
@@ -24,13 +45,17 @@ def as_times(values: Any) -> tuple[np.ndarray, str] | None:
     if isinstance(values, pd.DataFrame | Mapping | np.ma.MaskedArray):
         return None
     if isinstance(getattr(values, "dtype", None), pd.DatetimeTZDtype):
-        return pd.DatetimeIndex(values).tz_convert(None).to_numpy(), str(values.dtype.tz)
+        return pd.DatetimeIndex(values).tz_convert(None).to_numpy(), _zone(values.dtype.tz)
     try:
         array = np.asarray(values)
     except ValueError:
         return None
     if array.dtype.kind in "Mm":
-        return array, ""
+        unit = np.datetime_data(array.dtype)[0]
+        if array.dtype.kind == "m" and unit in ("Y", "M"):
+            raise ValueError("Durations in months or years have no length in seconds. Pass them as numbers.")
+        # A unit such as 15 minutes becomes minutes.
+        return array if unit == "generic" else array.astype(f"{array.dtype.kind}8[{unit}]", copy=False), ""
     if array.dtype != object or (kind := pd.api.types.infer_dtype(array.ravel())) not in _TIMES:
         return None
     index = pd.to_timedelta(array.ravel()) if kind.startswith("timedelta") else pd.to_datetime(array.ravel())
@@ -81,8 +106,8 @@ class Column:
         if found := as_times(values):
             return (found[0] - _zero(found[0], self.origin)) / _SECOND
         rough = checks.floats(values, name) - self.origin if self.origin else checks.floats(values, name)
-        if self.dtype == "int64" and (whole := np.asarray(values)).dtype == np.int64:
-            return np.where(np.abs(rough) < 2**62, whole - int(self.origin), rough)
+        if self.dtype == "int64" and (whole := _as_integers(values)) is not None:
+            return np.where(np.abs(rough) < 2**62, whole.reshape(rough.shape) - int(self.origin), rough)
         return rough
 
     def values(self, numbers: np.ndarray) -> Any:
@@ -124,24 +149,33 @@ def _names(frame: pd.DataFrame) -> list[str]:
     return [""] * len(names) if plain else names
 
 
+def _several(frame: pd.DataFrame, x: np.ndarray) -> list[Column]:
+    """The columns of a table, whose rows that count are `x`. They are held as floats."""
+    columns = []
+    for j, name in enumerate(_names(frame)):
+        times, column = as_times(frame.iloc[:, j]), Column.of(x[:, j], name)
+        if frame.dtypes.iloc[j].kind in "iu" and np.ptp(x[:, j]) < NARROW * np.abs(x[:, j]).max() > NARROW * 2**53:
+            raise ValueError(f"Column {name or j!r} has integers whose last digits a float loses. Subtract an offset.")
+        columns.append(replace(column, dtype=str(times[0].dtype)) if times else column)
+    return columns
+
+
 def read_columns(
     data: Any, data_weights: Any, nan_policy: str
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, list[Column]]:
     """A user's data as values that can be saved, and as numbers; their weights; and how the columns are read."""
-    data = list(data) if hasattr(data, "__next__") else data
-    seconds = None if data is None else in_seconds(data, "data")
+    data = list(data) if hasattr(data, "__next__") else _as_frame(data)
+    seconds: Any = None if data is None else in_seconds(data, "data")
     x, weights = checks.sample(seconds, data_weights, nan_policy)
-    framed = isinstance(data, pd.DataFrame)
-    names = _names(data) if framed else [str(getattr(data, "name", None) or "")] * x[0].size
     counted = weights > 0 if weights is not None and weights.any() else slice(None)
     if x.ndim == 2:
-        columns = [Column.of(column[counted], name) for column, name in zip(x.T, names, strict=True)]
-        columns = columns if framed else [replace(column, name="") for column in columns]
+        columns = _several(data if isinstance(data, pd.DataFrame) else pd.DataFrame(np.asarray(data)), x[counted])
         return x, x - [column.origin for column in columns], weights, columns
-    values, zone = as_times(data) or (np.asarray(data), "")
-    exact = values.dtype.kind in "Mm" or (values.dtype == np.int64 and np.abs(x).max() >= 2**53)
-    values = values.ravel()[np.isfinite(seconds).ravel()] if exact else x  # type: ignore[arg-type]
-    column = Column.of(values[counted], names[0], zone)
+    name = _names(data)[0] if isinstance(data, pd.DataFrame) else str(getattr(data, "name", None) or "")
+    huge = max(x.max(), -x.min()) >= 2**53
+    exact, zone = as_times(data) or (_as_integers(data) if huge else None, "")
+    values = x if exact is None else exact.ravel()[np.isfinite(seconds).ravel()]
+    column = Column.of(values[counted], name, zone)
     return values, column.numbers(values, "data"), weights, [column]
 
 
@@ -151,12 +185,13 @@ class InColumns(Law):
     def __init__(self, law: Law, columns: Sequence[Column]) -> None:
         self.law, self.columns = law, columns
         self.shape, self.event_shape, self.integrable = law.shape, law.event_shape, law.integrable
+        self.names = tuple(column.name for column in columns)
         self.origin = np.reshape([column.origin for column in columns], self.event_shape)
 
     def _by_name(self, x: Any) -> Any:
-        names = [column.name for column in self.columns]
-        if not (self.event_shape and all(names)):
+        if not (self.event_shape and all(names := list(self.names))):
             return x
+        x = _as_frame(x)
         if isinstance(x, pd.Series) and x.index.dtype.kind not in "iu":
             x = dict(x)
         if isinstance(x, Mapping):
@@ -170,9 +205,12 @@ class InColumns(Law):
         return x.iloc[:, [own.index(name) for name in names]]
 
     def read(self, x: Any, name: str = "x") -> np.ndarray:
-        if not self.event_shape and (found := as_times(x)) and found[0].dtype.name[:4] != self.columns[0].dtype[:4]:
-            raise TypeError(f"{name} holds {found[0].dtype}, but the fit is of {self.columns[0].dtype or 'numbers'}.")
-        return in_seconds(self._by_name(x), name)
+        x = self._by_name(x)
+        parts = [x.iloc[:, j] for j in range(x.shape[1])] if isinstance(x, pd.DataFrame) else [x] * len(self.columns)
+        for part, column in zip(parts, self.columns, strict=False):
+            if (found := as_times(part)) and found[0].dtype.name[:4] != column.dtype[:4]:
+                raise TypeError(f"{name} holds {found[0].dtype}, but the fit is of {column.dtype or 'numbers'}.")
+        return in_seconds(x, name)
 
     def _numbers(self, x: Any) -> np.ndarray:
         rough = self.read(x)
@@ -197,8 +235,12 @@ class InColumns(Law):
         return self.law.sf(self._numbers(x))
 
     def _values(self, numbers: np.ndarray) -> Any:
-        timed = not self.event_shape and self.columns[0].timed
-        return self.columns[0].values(np.asarray(numbers)) if timed else numbers + self.origin
+        column = self.columns[0]
+        if self.event_shape or not column.dtype:
+            return numbers + self.origin
+        # A whole number or a day stands for the cell around it.
+        half = {"int64": 0.5, "datetime64[D]": 43_200, "timedelta64[D]": 43_200}.get(column.dtype, 0)
+        return column.values(np.asarray(numbers) - half)
 
     def ppf(self, q: Any) -> np.ndarray:
         return self._values(self.law.ppf(q))

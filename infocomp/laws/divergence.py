@@ -206,6 +206,8 @@ def divergence(q: Law, p: Law, rho: float, rng: np.random.Generator, *, fine: bo
         raise ValueError("The two distributions must both be densities or both be masses, on the same space.")
     if hasattr(q, "alphabet") and hasattr(p, "alphabet") and q.alphabet != p.alphabet:
         raise ValueError("The two distributions have different alphabets. Give both classes the same alphabet=.")
+    if q.names != p.names and sorted(q.names) == sorted(p.names):
+        raise ValueError(f"The two distributions order their columns differently: {q.names} and {p.names}.")
     try:
         shape = np.broadcast_shapes(q.shape, p.shape)
     except ValueError:

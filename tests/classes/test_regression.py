@@ -100,3 +100,15 @@ def test_the_default_prior_on_dependent_columns_and_a_perfect_fit():
     for X in (np.c_[np.ones(30), x, 2 * x, np.zeros(30)], np.c_[x < 1005, x, x >= 1005]):
         low, high = ic.predictive(ic.gibbs(ic.LinearRegression(X), 3 + 2 * x)).interval(0.9)
         np.testing.assert_allclose([low, high], [3 + 2 * x] * 2, atol=1e-3)
+
+
+@pytest.mark.parametrize("columns", [3, 30, 36, 60])
+def test_the_default_prior_covers_with_many_columns(columns):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(20):
+        X = np.c_[np.ones(240), rng.normal(size=(240, columns))]
+        y = 1e4 + 3 * X[:, 1] + rng.normal(size=240)
+        fit = ic.gibbs(ic.LinearRegression(X[:40]), y[:40], draws=1)
+        low, high = ic.predictive(fit, data=X[40:]).interval(0.9)
+        covered.append(np.mean((low < y[40:]) & (y[40:] < high)))
+    assert np.mean(covered) > 0.9 - 3 * min(stats.sem(covered), 0.03)

@@ -21,6 +21,8 @@ from infocomp.numerics.ramps import Ramp
 
 # The most that Laplace's method has been found to err on one piece, in nats.
 LAPLACE_ERROR = 0.15
+# Up to this dispersion, data are searched as they are.
+OVERDISPERSED = 1.2
 
 
 class DensityModel(SizedModel):
@@ -65,6 +67,11 @@ class DensityModel(SizedModel):
             return 0.0, ""
         assumption = f"Laplace's method errs by at most {LAPLACE_ERROR} nats a piece."
         return LAPLACE_ERROR * posterior.draws["pieces"].max(), assumption
+
+    def searched_at(self, beta: float, dispersion: float) -> float:
+        """The β at which to choose cuts. Those that the effective sample does not support would only fit noise."""
+        effective = min(beta, max(beta, 1.0) / dispersion)
+        return beta if self.cells or self.sample_size or beta < OVERDISPERSED * effective else effective
 
     def recall(self, origin: Origin, data: Any = None) -> Problem:
         problem: Any = super().recall(origin, data)

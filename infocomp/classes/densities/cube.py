@@ -75,6 +75,7 @@ class Cube:
     size: int
     # Whether weights belong to single rows.
     single_rows: bool
+    dispersion: float
     resolution: float
     taken: str
 
@@ -102,7 +103,12 @@ class Cube:
         u = np.clip([forward(column) for (forward, _), column in zip(maps, points.T, strict=True)], 0, 1 - 1e-16)
         log_slopes = np.sum([slope(column) for (_, slope), column in zip(maps, points.T, strict=True)], axis=0)
         single_rows = reading(weights) == ROWS and not model.sample_size
-        described = int(copies.sum()), single_rows, resolution, taken_from_data(taken)
+        # Ties in one column are duplicated rows only if whole rows recur as often.
+        totals = np.bincount(kind, copies * observations.each)
+        dispersion = min(
+            max(grid.data.dispersion for grid in grids), totals @ totals / totals.sum() if totals.any() else 1
+        )
+        described = int(copies.sum()), single_rows, dispersion, resolution, taken_from_data(taken)
         cube = cls(kind, counts, points, u, log_slopes, axes, margins, 0.0, *described)
         if margins is None:
             return cube

@@ -17,6 +17,7 @@ from infocomp.classes.densities.base import DensityModel, kept_data
 from infocomp.classes.densities.cube import Cube
 from infocomp.classes.densities.data import COMPANY_WEIGHT, HEAVY
 from infocomp.classes.densities.posterior import DensityPosterior
+from infocomp.classes.densities.search import LIKELY
 from infocomp.classes.exact import ExactProblem
 from infocomp.core.origin import Data, DataRecord
 from infocomp.core.quantities import APPROXIMATION, Complexity
@@ -130,7 +131,8 @@ class DyadicProblem(ExactProblem):
                 )
         return sums
 
-    def _solve(self, beta: float, maximise: bool) -> dict[Level, _Boxes]:
+    def _solve(self, beta: float, maximise: bool, pilot: dict[Level, _Boxes] | None = None) -> dict[Level, _Boxes]:
+        """With a `pilot`, a box is halved or given a shape only in ways that are likely there."""
         d, a = len(self.axes), self.model.prior.concentration
         solved: dict[Level, _Boxes] = {}
         log_degree = log_softmax(self.model.prior.log_degree[: self.sd.size + 1])
@@ -141,18 +143,21 @@ class DyadicProblem(ExactProblem):
             degree = np.ones((*moments.shape[:-1], 0, 1))
             if self.sd.size:
                 scores = shapes.all_integrals(sums.reshape(-1, self.sd.size), np.repeat(n.ravel(), d), self.sd)
-                each, degree = combined(scores.reshape(*n.shape, d, -1) + log_degree, maximise)
+                scores = scores.reshape(*n.shape, d, -1) + log_degree
+                each, degree = combined(_only_likely(scores, pilot[level].degree) if pilot else scores, maximise)
                 leaf = each.sum(axis=-1)
             options = [leaf + (np.log(STOP) if sum(level) < self.depth else 0.0)]
             for axis in range(d if sum(level) < self.depth else 0):
                 finer: _Boxes = solved[_finer(level, axis)]
                 left, right = _halves(finer.n, axis)
                 split = betaln(a + left, a + right) - betaln(a, a) + n * np.log(2)
-                if self.cube.single_rows:
+                if self.cube.single_rows and not pilot:
                     # A box is not halved if one heavy row, or a few, hold much of its weight.
                     split[moments[..., -1] * (1 + COMPANY_WEIGHT) ** 2 > n**2] = -np.inf
                 options.append(np.log((1 - STOP) / d) + split + np.add(*_halves(finer.total, axis)))
-            solved[level] = _Boxes(n, sums, *combined(np.stack(options, axis=-1), maximise), degree)
+            choices = np.stack(options, axis=-1)
+            choices = _only_likely(choices, pilot[level].choice) if pilot else choices
+            solved[level] = _Boxes(n, sums, *combined(choices, maximise), degree)
         return solved
 
     def _pieces(
@@ -225,7 +230,8 @@ class DyadicProblem(ExactProblem):
         return pieces, log_lik
 
     def solved(self, lam: float, estimator: str, run: Run) -> DensityPosterior:
-        solved = self._solve(1 / lam, estimator == "mdl")
+        effective, maximise = self.model.searched_at(1 / lam, self.cube.dispersion), estimator == "mdl"
+        solved = self._solve(1 / lam, maximise, self._solve(effective, maximise) if effective < 1 / lam else None)
         tempered, mean = self._average(solved)
         total = solved[(0,) * len(self.axes)].total.item() - self.cube.code_length
         log_z = total + self.log_slope / lam if estimator == "gibbs" else None
@@ -238,6 +244,11 @@ class DyadicProblem(ExactProblem):
         found.method = f"{'max' if estimator == 'mdl' else 'sum'}-product on dyadic boxes"
         found.notes, found.margins = {"depth": self.depth}, self.cube.margins
         return found
+
+
+def _only_likely(scores: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Rule out the options along a last axis that are unlikely, but never the first, which is the simplest."""
+    return np.where((chances > LIKELY) | (np.arange(scores.shape[-1]) == 0), scores, -np.inf)
 
 
 def _finer(level: Level, axis: int) -> Level:

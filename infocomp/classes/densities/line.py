@@ -20,9 +20,6 @@ from infocomp.laws.boxes import Coordinate, Pieces
 from infocomp.numerics.logspace import choose
 from infocomp.numerics.threads import threaded
 
-# Up to this dispersion, data are searched as they are.
-OVERDISPERSED = 1.2
-
 
 class IrregularProblem(LineProblem):
     """Only cuts near where the data want them are searched, against the prior over all cuts: a restricted fit."""
@@ -59,10 +56,7 @@ class IrregularProblem(LineProblem):
     def _partitions(
         self, grid: Grid, line: Coordinate, beta: float, maximise: bool
     ) -> tuple[list[Any], list[Partitions]]:
-        """Overdispersed data get only the cuts that their effective sample would, since the others fit noise."""
-        effective = min(beta, max(beta, 1.0) / grid.data.dispersion)
-        if self.model.cells or self.model.sample_size or beta < OVERDISPERSED * effective:
-            effective = beta
+        effective = self.model.searched_at(beta, grid.data.dispersion)
         options, found = self._search(grid, line, effective, maximise)
         return options, [fit if effective == beta else search.on_likely_cuts(fit, beta) for fit in found.values()]
 

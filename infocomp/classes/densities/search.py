@@ -15,6 +15,7 @@ HISTOGRAM = PiecePrior(concentration=1.0)
 # Coordinates are compared on this many order statistics; only those that do well see all the data.
 SCREENING_SIZE = 20_000
 CELLS = 32
+LIKELY = 0.1
 # The search is bounded by these. A histogram is not refined past this many bins. Polynomials take at most this many of
 # its cuts, and are refined only while they have at most this many candidates.
 MOST_BINS, MOST_JUMPS, MOST_CANDIDATES = 300, 60, 160
@@ -131,7 +132,7 @@ def _refined(fit: Partitions) -> Partitions:
 
 def on_likely_cuts(fit: Partitions, beta: float) -> Partitions:
     """The fit at another β, on its best cuts and any others that are likely."""
-    kept = fit.cut_probability > 0.1
+    kept = fit.cut_probability > LIKELY
     kept[fit.scores.best()[0]] = True
     return Partitions(fit.grid, fit.cuts[kept], fit.placed, fit.prior, beta, fit.maximise)
 

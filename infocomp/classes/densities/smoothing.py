@@ -36,7 +36,7 @@ def _ramps(density: Boxes, cuts: np.ndarray, count: float) -> tuple[np.ndarray, 
 @np.errstate(all="ignore")
 def without_steps(mean: Pieces, grid: Grid, cuts: np.ndarray, coordinate: Coordinate, count: float) -> Pieces:
     """`cuts` has all the edges of the `mean`'s pieces, and `count` is the tempered number of observations."""
-    if cuts.size < 3:
+    if cuts.size < 3 or not count:
         return mean
     density, degree = Boxes(mean), mean.theta.shape[-1]
     places, jumps, halves = _ramps(density, cuts, count)

@@ -25,28 +25,32 @@ def scaled_prior(X: np.ndarray, y: np.ndarray, weights: np.ndarray, size: int, n
     lengths = np.linalg.norm(design, axis=0)
     lengths[lengths == 0] = 1.0
 
-    def projected(target: np.ndarray, columns: int) -> tuple[np.ndarray, float, int]:
-        """Its coefficients on the first columns, its mean squared residual, and their rank."""
-        found, _, rank, _ = lstsq((design / lengths)[:, :columns], target, cond=NEGLIGIBLE)
-        coefficients = np.pad(found, (0, d - columns)) / lengths
+    def projected(target: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, float, int]:
+        """Its coefficients on some columns, its mean squared residual, and their rank."""
+        coefficients = np.zeros(d)
+        found, _, rank, _ = lstsq((design / lengths)[:, columns], target, cond=NEGLIGIBLE)
+        coefficients[columns] = found / lengths[columns]
         return coefficients, float(((target - design @ coefficients) ** 2).sum()), rank
 
     # The prior is centred on the mean response, if every model can express a constant.
-    constant, misfit, _ = projected(ones, 1 if nested else d)
+    spreads = np.sqrt(shares @ (X - shares @ X) ** 2)
+    flat = spreads <= NEGLIGIBLE * lengths
+    intercept = np.flatnonzero(flat & design.any(axis=0))[:1]
+    constant, misfit, _ = projected(ones, np.arange(1) if nested else intercept if intercept.size else np.arange(d))
     level = shares @ y if misfit < NEGLIGIBLE else 0.0
     response = centred + (shares @ y - level) * ones
     spread = float(response @ response) or level**2 or 1.0
-    _, residual, rank = projected(response, d)
-    noise = residual * size / (size - rank) if size - rank >= LEAST_FREEDOM else spread
+    _, residual, rank = projected(response, np.arange(d))
+    noise = residual * size / (size - rank - 2) if size - rank >= LEAST_FREEDOM else spread
     noise = max(noise, NEGLIGIBLE**2 * spread)
     if rank < d:
         # Directions that the data cannot tell apart are held by each column's own spread.
-        spreads = np.sqrt(shares @ (X - shares @ X) ** 2)
-        flat = spreads <= NEGLIGIBLE * lengths
         spreads[flat] = lengths[flat]
-        # The first constant column is the intercept, which moves with the others' origins.
-        spreads[np.flatnonzero(flat & design.any(axis=0))[:1]] = 0.0
+        # The intercept moves with the others' origins.
+        spreads[intercept] = 0.0
         design = np.r_[design, np.diag(spreads)]
     root = np.linalg.qr(design, mode="r")
     root *= np.sign(np.diag(root))[:, None] * np.sqrt(noise / spread) / WIDTH
-    return {"mean": level * constant, "root": root, "scale": np.array(SHAPE * noise)}
+    # Under so wide a prior the coefficients take up degrees of freedom at no cost to σ², which `scale` gives back.
+    absorbed = 0 if nested else rank
+    return {"mean": level * constant, "root": root, "scale": np.array((SHAPE + absorbed / 2) * noise)}
