@@ -91,8 +91,10 @@ def answers(model, x, weights, lam, few):
     }
     if not few:
         both, target = {"gibbs": fit, "mdl": best}, "p[6]" if getattr(model, "alphabet", None) else None
+        # Refits of a table serve all copies of a row at once, so only the sum of MDL's scores is the very same.
+        cells = ("mdl", "score") if hasattr(model, "support") else (list(both), ["score", "score_se"])
         calls |= {
-            "compare": lambda: ic.compare(both, models=model).loc[list(both), ["score", "score_se"]],
+            "compare": lambda: ic.compare(both, models=model).loc[cells],
             "safebayes": lambda: selected("safebayes", order=1, loss="predictive"),
             "fisher": lambda: selected("fisher"),
             "coverage": lambda: selected("coverage", bootstraps=20, target=target),
