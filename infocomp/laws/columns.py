@@ -14,6 +14,8 @@ from infocomp.laws.base import Law
 
 # Values whose spread is below this share of their size are measured from one of them, which loses no digit.
 NARROW = 1e-10
+# Where a fit's constant data describe the columns.
+DESCRIPTION = "column_description"
 _TIMES = ("date", "datetime", "datetime64", "timedelta", "timedelta64")
 _SECOND = np.timedelta64(1, "s")
 

@@ -12,7 +12,7 @@ from infocomp.binding import unchecked
 from infocomp.diagnostics.divergences import credible_band, predictive
 from infocomp.format.read import Fit, read
 from infocomp.laws.base import Law
-from infocomp.laws.columns import Column, restored
+from infocomp.laws.columns import DESCRIPTION, Column, restored
 from infocomp.plots.canvas import GREY, Canvas, band_probability
 
 POINTS, RUG_MARKS = 700, 1000
@@ -88,7 +88,7 @@ def plot_density(
         raise checks.Unsupported("A density plot needs numbers, and this fit's data are symbols.")
     if getattr(law, "shape", True) or law.event_shape:
         raise checks.Unsupported("A density plot needs data in one column, and a model without covariates.")
-    column = restored(kept.constant["columns"])[0] if "columns" in kept.constant else Column()
+    column = restored(kept.constant[DESCRIPTION])[0] if DESCRIPTION in kept.constant else Column()
     data = law.read(kept.values())
     data = data[stored.origin.observations().copies > 0] if weights and data.size == stored.record.n else data
     x = _points(law, data, log) if x is None else checks.finite(law.read(x), "x").ravel()

@@ -237,7 +237,7 @@ def test_dates_and_durations(family, name, tmp_path):
 
 
 def test_missing_dates_and_a_support_of_dates():
-    times = np.r_[TIMES["days"][:99], np.datetime64("NaT")]
+    times = np.r_[TIMES["days"][:99], np.datetime64("NaT", "D")]
     with pytest.raises(ValueError, match=r"missing.*position 99"):
         ic.bin_edges(times)
     ends = np.array(["2019-01-01", "2022-01-01"], "datetime64[D]")

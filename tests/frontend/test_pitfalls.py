@@ -44,6 +44,8 @@ def test_a_model_under_an_intervention():
     assert_close(ic.gibbs(pm.do(model, {"sigma": 1.0}), lam=2, **QUIET), "log_z", normal_mean(2)["log_z"], 0.01)
 
 
+# One point has a Pareto k of about 0.5, which some draws put above 0.7.
+@pytest.mark.filterwarnings("ignore:.*Pareto k", "ignore:.*shape parameter of Pareto")
 def test_loo_is_right_at_any_lambda_and_arviz_cannot_get_it_wrong():
     truth = Regression.simulated(80, 3)
     model = ic.compile(truth.model(), quiet=True)

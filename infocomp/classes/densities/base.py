@@ -16,7 +16,7 @@ from infocomp.core.model import Posterior, Problem
 from infocomp.core.origin import Data, DataRecord, Origin
 from infocomp.laws.base import Law
 from infocomp.laws.boxes import LINEAR, Coordinate
-from infocomp.laws.columns import Column, as_times, in_seconds, restored, saved
+from infocomp.laws.columns import DESCRIPTION, Column, as_times, in_seconds, restored, saved
 from infocomp.numerics.ramps import Ramp
 
 # The most that Laplace's method has been found to err on one piece, in nats.
@@ -75,8 +75,8 @@ class DensityModel(SizedModel):
 
     def recall(self, origin: Origin, data: Any = None) -> Problem:
         problem: Any = super().recall(origin, data)
-        if "columns" in origin.data.constant and data is None:
-            problem.columns = restored(origin.data.constant["columns"])
+        if DESCRIPTION in origin.data.constant and data is None:
+            problem.columns = restored(origin.data.constant[DESCRIPTION])
         return problem
 
     def grid(
@@ -136,7 +136,7 @@ def kept_data(values: np.ndarray, weights: np.ndarray | None, columns: Sequence[
     """What a fit keeps of a density's data."""
     plain = all(column == Column() for column in columns)
     return Data.of(
-        values, weights, constant={} if plain else {"columns": saved(columns)}, dims={"columns": ["column:"]}
+        values, weights, constant={} if plain else {DESCRIPTION: saved(columns)}, dims={DESCRIPTION: ["column:"]}
     )
 
 

@@ -17,7 +17,6 @@ from infocomp.classes.densities.base import DensityModel, kept_data
 from infocomp.classes.densities.cube import Cube
 from infocomp.classes.densities.data import COMPANY_WEIGHT, HEAVY
 from infocomp.classes.densities.posterior import DensityPosterior
-from infocomp.classes.densities.search import LIKELY
 from infocomp.classes.exact import ExactProblem
 from infocomp.core.origin import Data, DataRecord
 from infocomp.core.quantities import APPROXIMATION, Complexity
@@ -29,6 +28,8 @@ from infocomp.numerics import shapes
 from infocomp.numerics.logspace import choose_each, combined, times
 
 STOP = 0.5
+# More than the prior gives to halving along any one axis.
+LIKELY = 0.3
 MAX_DEGREE = 2
 # The most boxes in a class, for flat leaves and for shaped ones.
 MAX_BOXES = {False: 2_000_000, True: 40_000}
@@ -151,7 +152,7 @@ class DyadicProblem(ExactProblem):
                 finer: _Boxes = solved[_finer(level, axis)]
                 left, right = _halves(finer.n, axis)
                 split = betaln(a + left, a + right) - betaln(a, a) + n * np.log(2)
-                if self.cube.single_rows and not pilot:
+                if self.cube.single_rows:
                     # A box is not halved if one heavy row, or a few, hold much of its weight.
                     split[moments[..., -1] * (1 + COMPANY_WEIGHT) ** 2 > n**2] = -np.inf
                 options.append(np.log((1 - STOP) / d) + split + np.add(*_halves(finer.total, axis)))

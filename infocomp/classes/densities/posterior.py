@@ -82,7 +82,7 @@ class DensityPosterior(Posterior[Any, Any]):
     partition: Partition | None = None
     stems: Stems | None = None
     margins: MarginTable | None = None
-    columns: ColumnTable | None = None
+    column_table: ColumnTable | None = None
     requires = ("statistics",)
     exact_predictive = True
 
@@ -104,7 +104,7 @@ class DensityPosterior(Posterior[Any, Any]):
         found = cls(problem, complexity, draws, log_lik, mean_pieces=tables[0], drawn_pieces=tables[1])
         found.statistics = {"draw_index": np.arange(run.size)}
         if any(column != Column() for column in problem.columns):
-            found.columns = ColumnTable(saved(problem.columns))
+            found.column_table = ColumnTable(saved(problem.columns))
         return found
 
     def _of_numbers(self, drawn: bool) -> Law:
@@ -120,7 +120,7 @@ class DensityPosterior(Posterior[Any, Any]):
         return law[self.statistics["draw_index"]] if drawn else law
 
     def _of_values(self, law: Law) -> Law:
-        return InColumns(law, restored(self.columns.described)) if self.columns else law
+        return InColumns(law, restored(self.column_table.described)) if self.column_table else law
 
     def members(self) -> Law:
         return self._of_values(self._of_numbers(drawn=True))
@@ -131,7 +131,7 @@ class DensityPosterior(Posterior[Any, Any]):
     def held_out(self, data: Any, shared: bool = False) -> np.ndarray:
         law = self.predictive()
         rows = checks.test_sample(law.read(data, "test_data"))
-        return law.log_density(rows if law.event_shape or not self.columns else data).reshape(len(rows))
+        return law.log_density(rows if law.event_shape or not self.column_table else data).reshape(len(rows))
 
     def pointwise(self, rows: Any = slice(None)) -> np.ndarray:
         return self.problem.log_lik(self._of_numbers(drawn=True), rows)
