@@ -1,5 +1,6 @@
 """The options of one call: how much to draw, with what, and on how many cores."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,8 @@ from infocomp import checks
 from infocomp.numerics import threads
 
 MAX_DRAWS = 10_000_000
+# The seconds of work after which a progress bar appears, and between the ticks of its clock.
+BAR_DELAY = 1.0
 # Options that mean something only where a sampler runs.
 SAMPLER_OPTIONS = ("tune", "target_accept", "sampler")
 
@@ -93,12 +96,27 @@ class Run:
         with threads.limited(self.cores), threadpool_limits(self.cores) if self.cores else nullcontext():
             yield
 
-    def progress(self, description: str, total: float | None) -> tqdm:
-        """A progress bar that appears only if the work turns out long."""
-        layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-        return tqdm(
-            desc=description, total=total, disable=not self.progressbar, delay=1.0, leave=False, bar_format=layout
-        )
+    @contextmanager
+    def progress(self, stage: str, total: float | None = None) -> Iterator[tqdm]:
+        """A bar that appears only if the work turns out long, and whose clock runs even while nothing is finished."""
+        layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}" if total else "{desc}: {elapsed}"
+        options = {"delay": BAR_DELAY, "miniters": 0, "leave": False, "bar_format": layout}
+        with tqdm(desc=stage, total=total, disable=not self.progressbar, **options) as bar:
+            over = threading.Event()
+
+            def tick() -> None:
+                while not over.wait(BAR_DELAY):
+                    bar.update(0)
+
+            clock = threading.Thread(target=tick, daemon=True)
+            if self.progressbar:
+                clock.start()
+            try:
+                yield bar
+            finally:
+                over.set()
+                if self.progressbar:
+                    clock.join()
 
     def along[T](self, values: Any, work: Callable[[Any], T], description: str) -> list[T]:
         """Do `work` for each value. Ctrl-C ends the loop and keeps whatever is finished."""

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 from pymc.backends.arviz import find_observations
 from pytensor.compile.sharedvalue import SharedVariable
 
@@ -16,12 +15,13 @@ from infocomp.core.arrays import Draws, saveable
 from infocomp.core.origin import Settings
 from infocomp.frontend import operations
 from infocomp.frontend.atoms import refuse_free_atoms
+from infocomp.frontend.batches.evaluator import Batched
 from infocomp.frontend.graph import Graph, Slot, joined, slots, tensor
 from infocomp.frontend.labels import Labels
 from infocomp.frontend.prior import ModelPrior
 from infocomp.frontend.source import Source
 from infocomp.frontend.structure import Structure
-from infocomp.frontend.targets import compile_native, compile_target
+from infocomp.frontend.targets import compile_target, function_of
 from infocomp.frontend.terms import Terms, value_of
 from infocomp.samplers.native import Native
 from infocomp.samplers.target import Target
@@ -52,8 +52,8 @@ class Build:
         self.w = np.concatenate([np.ones(self.graph.n), np.zeros(self.graph.hierarchical.size), *swapped])
         # The rows that are in use.
         self.rows = slice(None)
-        self._densities: dict[Any, Native] = {}
-        self._functions: dict[Any, tuple[Native, list[Slot]]] = {}
+        self._densities: dict[Any, Batched | Native] = {}
+        self._functions: dict[Any, tuple[Batched | Native, list[Slot]]] = {}
 
     def _refuse_placeholders(self) -> None:
         """Another library's variable may have a log density of 0, and a sampler of its own that knows the real one."""
@@ -103,25 +103,24 @@ class Build:
         """Whether this has the stored probe, if there is one."""
         return "probe" not in stored or np.allclose(stored["probe"], self.probe[: len(stored["probe"])], rtol=1e-9)
 
-    def native(self, output: Any, example: np.ndarray | None = None) -> Native:
-        """Compile one more vector, a function of x and w."""
-        x = self.graph.origin if example is None else example
-        return compile_native(self.graph, [output, pt.zeros(1, dtype="float64")], x, self.w)
+    def function(self, output: Any, example: np.ndarray | None = None) -> Batched | Native:
+        """One more vector, as a function of x and w."""
+        return function_of(self.graph, output, self.graph.origin if example is None else example, self.w)
 
     def log_density(self, terms: Sequence[Any], x: np.ndarray) -> np.ndarray:
         """Of some prior terms at each row of x, as a density of the model's own variables."""
         if (key := tuple(terms)) not in self._densities:
             density = self.terms.model.logp(list(terms), jacobian=False)
-            self._densities[key] = self.native(self.graph.centred([joined([density])])[0])
+            self._densities[key] = self.function(self.graph.centred([joined([density])])[0])
         return self._densities[key](x, self.w)[:, 0]
 
     @cached_property
-    def _unconstrain(self) -> Native:
+    def _unconstrain(self) -> Batched | Native:
         graph, rvs = self.graph, self.terms.model.free_RVs
         example = self.evaluate(rvs, graph.origin[None])
         layout = slots([""] * len(rvs), [value.shape[1:] for value in example])
         x = graph.forward({rv: slot.symbol(graph.x, tensor(rv)) for rv, slot in zip(rvs, layout, strict=True)})
-        return self.native(graph.centred([x])[0], np.concatenate([value.ravel() for value in example]))
+        return self.function(graph.centred([x])[0], np.concatenate([value.ravel() for value in example]))
 
     def unconstrain(self, values: Sequence[np.ndarray]) -> np.ndarray:
         """Rows of x, from rows of values of every free variable."""
@@ -133,14 +132,14 @@ class Build:
         if key not in self._functions:
             values = self.terms.model.replace_rvs_by_values(list(outputs))
             layout = slots([""] * len(values), graph.shapes(values))
-            self._functions[key] = self.native(graph.centred([joined(values)])[0]), layout
-        native, layout = self._functions[key]
-        if native.sizes[0] * len(x) > POSTERIOR_LIMIT:
+            self._functions[key] = self.function(graph.centred([joined(values)])[0]), layout
+        function, layout = self._functions[key]
+        if function.sizes[0] * len(x) > POSTERIOR_LIMIT:
             raise ValueError(
-                f"{len(x):,} draws of {native.sizes[0]:,} values are above the limit of {POSTERIOR_LIMIT:,} numbers. "
+                f"{len(x):,} draws of {function.sizes[0]:,} values are above the limit of {POSTERIOR_LIMIT:,} numbers. "
                 "Leave large Deterministics out with var_names=."
             )
-        flat = native(x, self.w)
+        flat = function(x, self.w)
         values = [slot.of(flat).astype(v.dtype, copy=False) for slot, v in zip(layout, outputs, strict=True)]
         return [np.expand_dims(value, tuple(range(1, 2 + ndim - value.ndim))) for value in values]
 

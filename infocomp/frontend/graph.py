@@ -296,7 +296,10 @@ class Graph:
         return pt.switch(pt.eq(weight, 0), 0.0, weight * self.logp[term]).sum()
 
     def density(self, prior: Sequence[Any], tempered: Sequence[Any]) -> tuple[list[Any], bool]:
-        """The two outputs that `Target` reads, for some of the model's terms, and whether gradients exist."""
+        """For some of the model's terms: what `Target` reads, and whether gradients exist.
+
+        The vectors are a point's head, each observation's log-likelihood, and the log prior with every m and ln s.
+        """
         pieces, values, jacobians, hierarchy = self._placed
         zero = pt.constant(0.0, dtype="float64")
         data = [t for t in tempered if t in self.terms.tempered]
@@ -325,4 +328,5 @@ class Graph:
             gradients += [
                 known.get(piece, np.zeros(slot.shape)) for piece, slot in zip(pieces, self.layout, strict=True)
             ]
-        return self._of_x([joined([log_prior, log_lik, *gradients, *hierarchy]), flat]), differentiable
+        head = joined([log_prior, log_lik, *gradients, *hierarchy])
+        return self._of_x([head, flat, joined([log_prior, *hierarchy])]), differentiable

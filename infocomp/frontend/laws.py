@@ -20,6 +20,7 @@ from infocomp.frontend.operations import value_ancestors
 from infocomp.frontend.terms import is_discrete, value_of
 from infocomp.laws.base import Law
 from infocomp.numerics.indices import blocks
+from infocomp.samplers.native import Native
 
 # The most numbers, draws × rows, in one parameter of a predictive.
 PREDICTIVE_LIMIT = 200_000_000
@@ -71,33 +72,34 @@ class ModelLaw(Law):
     def _compile(self, output: Any) -> Any:
         graph = self.build.graph
         placed = graph_replace(joined([output]), {self._value: self._slot.symbol(graph.x, self._value)}, strict=False)
-        native = self.build.native(graph.centred([placed])[0], np.r_[graph.origin, self._example.ravel()])
-        # A value outside a finite support can be an index past its end.
-        native.tolerated += (IndexError,)
-        return native
+        function = self.build.function(graph.centred([placed])[0], np.r_[graph.origin, self._example.ravel()])
+        if isinstance(function, Native):
+            # A value outside a finite support can be an index past its end.
+            function.tolerated += (IndexError,)
+        return function
 
-    def _apply(self, native: Any, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    def _apply(self, function: Any, y: np.ndarray, x: np.ndarray) -> np.ndarray:
         shared = len(self.shape) == 1 and bool(self._rows)
         points = y.shape[: y.ndim - len(self.event_shape)]
         if shared and points[-1:] in ((), (1,)):
             # The rows share one law, so each call can take a different point in each of them.
             count, each = int(np.prod(points)), int(np.prod(self._rows))
             packed = np.resize(y, (-(-count // each), 1, *self._example.shape))
-            values = self._by_row(native, packed, x, False).reshape(len(packed), len(x), each).swapaxes(1, 2)
+            values = self._by_row(function, packed, x, False).reshape(len(packed), len(x), each).swapaxes(1, 2)
             return values.reshape(-1, len(x))[:count].reshape(*points[:-1], len(x))
-        return self._by_row(native, y, x, shared)
+        return self._by_row(function, y, x, shared)
 
-    def _by_row(self, native: Any, y: np.ndarray, x: np.ndarray, shared: bool) -> np.ndarray:
+    def _by_row(self, function: Any, y: np.ndarray, x: np.ndarray, shared: bool) -> np.ndarray:
         if shared:
             y = self.batch_axes(y, len(self._rows))
         shape = np.broadcast_shapes(y.shape[: y.ndim - len(self.event_shape)], (len(x), *self._rows))
         lead = shape[: len(shape) - len(self._rows)]
         y = np.broadcast_to(y, shape + self.event_shape)
-        out = np.empty((int(np.prod(lead)), 1 if shared else native.sizes[0]))
-        for rows in blocks(len(out), native.cost + x.shape[1]):
+        out = np.empty((int(np.prod(lead)), 1 if shared else function.sizes[0]))
+        for rows in blocks(len(out), function.cost + x.shape[1]):
             index = np.unravel_index(np.arange(rows.start, rows.stop), lead)
             both = np.c_[x[index[-1] % len(x)], y[index].reshape(len(index[0]), -1)]
-            out[rows] = native(both, self.build.w, 0, slice(out.shape[1]))
+            out[rows] = function(both, self.build.w, 0, slice(out.shape[1]))
         return out.reshape(lead if shared else shape)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:

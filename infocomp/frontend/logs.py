@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor import scalar
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.graph.rewriting.basic import SequentialGraphRewriter, in2out, node_rewriter
 from pytensor.tensor.basic import get_underlying_scalar_constant_value
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, SpecifyShape
@@ -29,8 +29,7 @@ def _log_odds(p: Any) -> Any:
     if p.owner and isinstance(p.owner.op, _REARRANGING) and (x := _log_odds(p.owner.inputs[0])) is not None:
         return p.owner.op(x, *p.owner.inputs[1:])
     if _is(p, scalar.Sub) and (x := _log_odds(p.owner.inputs[1])) is not None and x.broadcastable == p.broadcastable:
-        first = get_underlying_scalar_constant_value(p.owner.inputs[0], raise_not_constant=False)
-        return -x if isinstance(first, np.ndarray | np.number) and first == 1 else None
+        return -x if _is_one(p.owner.inputs[0]) else None
     return None
 
 
@@ -45,8 +44,26 @@ def _log_of_sigmoid(fgraph: Any, node: Any) -> list[Any] | None:
     return None
 
 
-# PyTensor has such a rewrite, but misses ln(1 − p) once its own simplifications have changed that form.
-exact_logs = in2out(_log_of_sigmoid)
+def _is_one(variable: Any) -> bool:
+    value = get_underlying_scalar_constant_value(variable, raise_not_constant=False)
+    return isinstance(value, np.ndarray | np.number) and bool(value == 1)
+
+
+@node_rewriter([Elemwise])
+def _bernoulli(fgraph: Any, node: Any) -> list[Any] | None:
+    """Its log density takes one logarithm and not two, and a sigmoid needs no check that it is at most 1."""
+    result, found = node.outputs[0], None
+    if _is(result, scalar.LE) and _is(p := node.inputs[0], scalar.Sigmoid) and _is_one(node.inputs[1]):
+        found = pt.ones_like(p, dtype="bool")
+    if _is(result, scalar.Switch) and _is(node.inputs[1], scalar.Log) and _is(node.inputs[2], scalar.Log1p):
+        outcome, (p,), (minus_p,) = node.inputs[0], node.inputs[1].owner.inputs, node.inputs[2].owner.inputs
+        if _is(minus_p, scalar.Neg) and minus_p.owner.inputs[0] is p and (x := _log_odds(p)) is not None:
+            found = -pt.softplus(pt.switch(outcome, -1.0, 1.0) * x).astype(result.dtype)
+    return [found] if found is not None and found.broadcastable == result.broadcastable else None
+
+
+# PyTensor has a rewrite like the second, but misses ln(1 − p) once its own simplifications have changed that form.
+exact_logs = SequentialGraphRewriter(in2out(_bernoulli), in2out(_log_of_sigmoid))
 
 
 def _log_gamma(shape: Any, like: Any) -> Any:

@@ -16,7 +16,7 @@ from infocomp.core.doubts import Doubt, Kind, explain, kinds
 from infocomp.core.run import Run
 from infocomp.frontend.graph import Graph
 from infocomp.frontend.targets import compile_target
-from infocomp.samplers import nuts, smc
+from infocomp.samplers import independence, nuts, routes, smc
 from infocomp.samplers.diagnosis import ROUNDING
 from infocomp.samplers.target import Prior, Sample, Target
 
@@ -109,7 +109,8 @@ class ModelPrior(Prior):
             return smc.finish(population, [])
         target = compile_target(self.graph, [*self.block, *self.terms.prior_potentials], [], self.w)
         starts = target.starting_points(1.0, run.rng, lambda: self._forward(POOL, run.rng))
-        return nuts.assess_and_retry(nuts.sample_with_pilot(target, 1.0, starts, run), run)
+        cheap = routes.from_peak(target, 1.0, starts, run) if independence.applies(target, run) else None
+        return cheap or nuts.assess_and_retry(nuts.sample_with_pilot(target, 1.0, starts, run), run)
 
     @cached_property
     def _normalised(self) -> tuple[Sample | None, str, np.ndarray]:

@@ -21,7 +21,12 @@ from infocomp.numerics.gaussian import Gaussian
 from infocomp.samplers import estimates, ladder, mml, routes, variational
 from infocomp.samplers.target import Sample, Target
 
-METHODS = {"nuts": "NUTS and bridge sampling", "smc": "annealed SMC", "pymc": "PyMC's step methods"}
+METHODS = {
+    "independence": "independence Metropolis and importance sampling",
+    "nuts": "NUTS and bridge sampling",
+    "smc": "annealed SMC",
+    "pymc": "PyMC's step methods",
+}
 INFORMATION = "observed information of the tempered posterior (likelihood/λ and prior), unconstrained scale"
 # The loss is noisier the more parameters there are, so a rung takes this many draws for each, within these limits.
 RUNG_DRAWS_EACH, RUNG_DRAWS = 6, (250, 1000)
@@ -115,9 +120,7 @@ class SampledProblem(Problem):
             return self._posterior(
                 Complexity.unknown(lam), prior.draw(run.size, run.rng), np.zeros(run.size), run.chains
             )
-        sample = routes.warm_start(
-            self.target, prior, 1 / lam, run.but(progressbar=False), start.unconstrained if start else None
-        )
+        sample = routes.warm_start(self.target, prior, 1 / lam, run, start.unconstrained if start else None)
         return self._of_sample(sample, Complexity.unknown(lam, sample.doubts), run)
 
     @exclusive

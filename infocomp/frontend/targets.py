@@ -1,9 +1,9 @@
-"""Compile a model's graph into a `Target`, which can fall back on PyMC's own step methods."""
+"""Turn a model's graph into a `Target`, which can be compiled, and can fall back on PyMC's own step methods."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
 
 from infocomp import checks
 from infocomp.core.run import Run
+from infocomp.frontend.batches.evaluator import Batched, BatchedDensity, simplified
+from infocomp.frontend.batches.program import Unbatchable
 from infocomp.frontend.graph import Graph
 from infocomp.frontend.operations import is_black_box, nodes_behind
 from infocomp.numerics import threads
 from infocomp.samplers.native import NUMERICAL, Native
-from infocomp.samplers.target import Sample, Target
+from infocomp.samplers.target import LogDensity, Sample, Target
 
 # How PyTensor says that an operation will run in Python.
 OBJECT_MODE = "Numba will use object mode"
@@ -52,6 +54,21 @@ def _prior_allows(graph: Graph, x: np.ndarray) -> bool:
     return True
 
 
+def function_of(graph: Graph, output: Any, x: np.ndarray, w: np.ndarray) -> Batched | Native:
+    """One vector as a function of x and w. It is compiled only if NumPy cannot do the work."""
+    try:
+        return Batched((graph.x, graph.w), simplified([output])[0], x, w)
+    except Unbatchable:
+        return compile_native(graph, [output, pt.zeros(1, dtype="float64")], x, w)
+
+
+def _density(graph: Graph, outputs: Sequence[Any], w: np.ndarray, compiled: Callable[[], Native]) -> LogDensity:
+    try:
+        return BatchedDensity((graph.x, graph.w), simplified(outputs), graph.origin, w)
+    except Unbatchable:
+        return compiled()
+
+
 def compile_target(graph: Graph, prior: Sequence[Any], tempered: Sequence[Any], w: np.ndarray) -> Target:
     """Some of the model's terms, over the free variables among `prior`."""
     model, (outputs, differentiable) = graph.terms.model, graph.density(prior, tempered)
@@ -62,8 +79,9 @@ def compile_target(graph: Graph, prior: Sequence[Any], tempered: Sequence[Any], 
             levels[graph.coordinates([rv])] = 2
         elif isinstance(rv.owner.op, CategoricalRV):
             levels[graph.coordinates([rv])] = graph.shapes(model.replace_rvs_by_values([rv.owner.inputs[-1]]))[0][-1]
+    compiled = cache(partial(compile_native, graph, outputs[:2], graph.origin, w))
     return Target(
-        native=compile_native(graph, outputs, graph.origin, w),
+        density=_density(graph, outputs, w, compiled) if differentiable and not counted else compiled(),
         w=w,
         n=graph.n,
         origin=graph.origin,
@@ -77,6 +95,7 @@ def compile_target(graph: Graph, prior: Sequence[Any], tempered: Sequence[Any], 
         smooth=differentiable and graph.smooth,
         failing=graph.failing,
         step_methods=partial(_step_methods, graph),
+        compile=compiled,
     )
 
 

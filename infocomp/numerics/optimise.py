@@ -8,6 +8,8 @@ from infocomp.numerics.gaussian import Gaussian, ValueAndGradient
 FIRST_WIDTH, MAX_GROWTH, PEAK_STEPS = 1e-3, 30, 10
 # It has settled once a step moves the centre by less than this many widths, and ln of the curvature by this.
 SETTLED = 0.7
+# A Gaussian that starts near its place is there after a step below this, and is given up after this many steps.
+CLOSE, SETTLE_STEPS = 0.4, 6
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -112,3 +114,26 @@ def fit_peaks(function: ValueAndGradient, x: np.ndarray, k: int) -> list[Gaussia
         found[live] = (np.abs(np.log(values.clip(1e-300))).max(axis=1) < SETTLED) & (length < SETTLED)
         live = live[~found[live]]
     return [Gaussian(row[:k], root) if ok or not k else None for row, root, ok in zip(x, roots, found, strict=True)]
+
+
+def settle(function: ValueAndGradient, frame: Gaussian) -> Gaussian | None:
+    """Newton's steps to the Gaussian under which the mean gradient is 0 and the curvature its own; None if they fail.
+
+    That is the best Gaussian to second order, and unlike the one at the top, it leans with a skew.
+    """
+    k = frame.mean.size
+    offsets = np.r_[np.zeros((1, k)), np.eye(k), -np.eye(k)]
+    for _ in range(SETTLE_STEPS):
+        slopes = frame.whitened(function)(offsets)[1]
+        if not np.isfinite(slopes**2).all():
+            return None
+        centre, ahead, behind = slopes[0], slopes[1 : k + 1], slopes[k + 1 :]
+        values, vectors = np.linalg.eigh((behind - ahead + (behind - ahead).T) / 4)
+        if values[0] < MAX_GROWTH**-2:
+            return None
+        stretch = vectors / np.sqrt(values) @ vectors.T
+        step = stretch @ (centre + ((ahead + behind) / 2 - centre).sum(axis=0))
+        frame = Gaussian(frame.colour((stretch @ step)[None])[0], frame.matrix @ stretch)
+        if np.abs(step).max() < CLOSE and np.abs(np.log(values)).max() < CLOSE:
+            return frame
+    return None

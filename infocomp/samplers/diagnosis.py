@@ -30,6 +30,11 @@ ROUNDING = 25
 BISECTIONS, CLIFF_NATS = 30, 5
 
 
+def because(earlier: Sample | None = None) -> str:
+    """For a progress bar: why an earlier sample would not do."""
+    return f" ({earlier.doubts[0].message.rstrip('.')})" if earlier and earlier.doubts else ""
+
+
 def overflow_doubts(sample: Sample) -> list[Doubt]:
     """Whether the draws end where floating point does, and not where the density does."""
     target, x = sample.target.lenient(), sample.points.x
@@ -97,7 +102,7 @@ def bridge(
     sample: Sample, points: Points, chains: int, rng: np.random.Generator, mixtures: Sequence[Density] | None = None
 ) -> Bridge:
     """Bridge sampling from some of a sample's points."""
-    target, beta, evaluate = sample.target, sample.beta, sample.target.over_moving(points.x[0])
+    target, beta, evaluate = sample.target, sample.beta, sample.target.over_moving(points.x[0], gradients=False)
     x, value, score = points.x[:, target.moving], points.value(beta), target.free_score(points, beta)
     if mixtures and target.discrete.size:
         with np.errstate(all="ignore"):
@@ -109,7 +114,8 @@ def assess(sample: Sample, run: Run, thin: int = 1) -> Sample:
     """Add ln Z, by bridge sampling on every `thin`-th draw, and every doubt about it and about the draws."""
     points = sample.points[np.arange(len(sample.points)).reshape(sample.chains, -1)[:, ::thin].ravel()]
     if len(points) // sample.chains >= LEAST_DRAWS and np.abs(points.x).max() <= RUNAWAY:
-        estimate = bridge(sample, points, sample.chains, run.rng)
+        with run.progress("Bridge sampling"):
+            estimate = bridge(sample, points, sample.chains, run.rng)
         sample.log_z, sample.hard_edges = (estimate.log_z, estimate.mcse), estimate.hard_edges
         sample.doubts = bridge_doubts(estimate)
     sample.doubts = chain_doubts(sample) + sample.doubts

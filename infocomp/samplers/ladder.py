@@ -12,8 +12,8 @@ from infocomp.core.run import Run
 from infocomp.numerics.bridge import Bridge, solve
 from infocomp.numerics.montecarlo import ess, spread
 from infocomp.numerics.multistate import Ladder
-from infocomp.samplers import nuts, routes, smc
-from infocomp.samplers.diagnosis import chain_doubts, overflow_doubts
+from infocomp.samplers import independence, nuts, routes, smc
+from infocomp.samplers.diagnosis import because, chain_doubts, overflow_doubts
 from infocomp.samplers.estimates import control_of, evidence
 from infocomp.samplers.target import Prior, Sample, Target
 
@@ -41,6 +41,10 @@ def _next_rung(sample: Sample, beta: float, run: Run, stride: int) -> tuple[Samp
 
     Rungs hold equally many draws, so one whose chains mix slowly runs longer and is thinned.
     """
+    if sample.method == independence.METHOD:
+        peak = independence.peak_near(sample.target, beta, sample.points.x)
+        if cheap := routes.cheaply(sample.target, beta, peak, run):
+            return cheap, stride
     shown = max(routes.NEAR_DRAWS, 10 * sample.target.free.size)
     target, near = sample.target.adapted(sample.points[:: max(1, run.size // shown)])
     while True:
@@ -59,7 +63,7 @@ def _by_chains(target: Target, prior: Prior, top: float, bottom: float, run: Run
     """From the sharpest posterior towards the prior, each rung started from the one before."""
     sample = routes.by_chains(target, prior, top, run)
     yield sample
-    quiet, stride = run.but(progressbar=False), 1
+    stride = 1
     with run.progress("λ path", np.log(top / bottom)) as bar:
         for rung in range(1, MAX_RUNGS + 1):
             if sample.beta <= bottom:
@@ -69,9 +73,9 @@ def _by_chains(target: Target, prior: Prior, top: float, bottom: float, run: Run
             for shorten in (1, 2, 4):
                 beta = bottom if steps * shorten == 1 else sample.beta * np.exp(-left / steps / shorten)
                 if sample.method == "pymc":
-                    following = routes.by_chains(target, prior, beta, quiet)
+                    following = routes.by_chains(target, prior, beta, run)
                 else:
-                    following, stride = _next_rung(sample, beta, quiet, stride)
+                    following, stride = _next_rung(sample, beta, run, stride)
                 if following.doubts or _between(sample, following).overlap > LEAST_OVERLAP:
                     break
             if rung % SEARCH_EVERY == 0:
@@ -81,14 +85,15 @@ def _by_chains(target: Target, prior: Prior, top: float, bottom: float, run: Run
 
 
 def _by_annealing(
-    target: Target, prior: Prior, top: float, bottom: float, run: Run, known: np.ndarray | None
+    target: Target, prior: Prior, top: float, bottom: float, run: Run, chains: list[Sample]
 ) -> Iterator[Sample]:
-    """From the prior upwards, keeping every second stage of one SMC run. The chains saw mass at `known`."""
+    """From the prior upwards, keeping every second stage of one SMC run. It must find all that `chains` did."""
     draws = prior.draw(smc.population_size(run), run.rng)
-    inside = (p for p in smc.anneal(target, draws, [bottom, top], run, prior.log_mass[0]) if p.beta >= bottom)
+    stages = smc.anneal(target, draws, [bottom, top], run, prior.log_mass[0], because(*chains[-1:]))
+    inside, known = (p for p in stages if p.beta >= bottom), routes.seen_by(chains[0]) if chains else None
     for stage, population in enumerate(inside):
         if stage % 2 == 0 or population.beta == top:
-            yield routes.finished(population, prior, known)
+            yield routes.finished(population, prior, run, known)
 
 
 def _cross_check(samples: list[Sample]) -> None:
@@ -115,8 +120,7 @@ def sample_rungs(target: Target, prior: Prior, top: float, bottom: float, run: R
                 if sample.doubts and anneal:
                     break
         if anneal and (not by_chains or by_chains[-1].doubts):
-            known = routes.seen_by(by_chains[0]) if by_chains else None
-            for sample in _by_annealing(target, prior, top, bottom, run, known):
+            for sample in _by_annealing(target, prior, top, bottom, run, by_chains):
                 annealed.append(sample)
                 _cross_check(annealed)
     samples = sorted(annealed or by_chains, key=lambda sample: -sample.beta)

@@ -44,7 +44,7 @@ class Lines:
         """The highest summits along one axis."""
         size, most = (
             self.sizes.get(axis, FIRST_POINTS),
-            min(MAX_POINTS, LINE_BUDGET / self.landscape.target.native.cost),
+            min(MAX_POINTS, LINE_BUDGET / self.landscape.target.density.cost),
         )
         while True:
             places, heights = self._heights(through, axis, size)

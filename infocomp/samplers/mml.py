@@ -71,7 +71,7 @@ def _posterior_peak(target: Target, prior: Prior, beta: float, run: Run) -> tupl
 def _gradients(target: Target, shape: Gaussian) -> np.ndarray:
     """Each observation's gradient at the peak, along the axes of `shape`: observations × axes."""
     steps = STEP * shape.root.T
-    values = target.native(np.r_[shape.mean + steps, shape.mean - steps], target.w, 1)
+    values = target.density.pointwise(np.r_[shape.mean + steps, shape.mean - steps], target.w, slice(None))
     return ((values[: len(steps)] - values[len(steps) :]) / (2 * STEP)).T
 
 

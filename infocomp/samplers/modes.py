@@ -50,13 +50,13 @@ class Search:
     ) -> None:
         target = self.target = sample.target
         self.landscape, self.sample = Landscape(sample), sample
-        self.climbs = climbs or max(LEAST_CLIMBS, CLIMB_BUDGET // target.native.cost)
+        self.climbs = climbs or max(LEAST_CLIMBS, CLIMB_BUDGET // target.density.cost)
         pool = target.place(prior.pool)
         self.prior_log_z = log_mean_exp(sample.beta * pool.log_lik) + prior.log_mass[0]
         pool = pool[pool.usable(sample.beta)]
         self.pool, self.expeditions = pool.x[:, target.moving], 0
         self.lines = Lines(self.landscape, self.pool)
-        self.neighbours_left = min(MOST_NEIGHBOURS, NEIGHBOUR_BUDGET // target.native.cost)
+        self.neighbours_left = min(MOST_NEIGHBOURS, NEIGHBOUR_BUDGET // target.density.cost)
         self.tried: set[bytes] = set()
         # A quarter of the climbs start from the most likely draws of the prior, and the rest from arbitrary ones.
         likely = np.argsort(-pool.log_lik)[: self.climbs // 4]
@@ -109,7 +109,7 @@ class Search:
         found = self._credit(landscape.explore(fresh[np.argsort(-landscape.height(fresh))[: self.climbs // 2]]))
         # Neighbours cover the coordinates whose levels are known.
         axes = np.r_[np.arange(landscape.k), landscape.k + np.flatnonzero(target.levels == 0)]
-        affordable, best = int(max(2, SCAN_BUDGET / (FIRST_POINTS * target.native.cost))), None
+        affordable, best = int(max(2, SCAN_BUDGET / (FIRST_POINTS * target.density.cost))), None
         for _ in range(SCANS if axes.size else 0):
             last, best = best, max(found, key=lambda peak: peak.log_mass, default=None)
             if best is None or best is last:

@@ -154,7 +154,16 @@ class Native:
             threaded(work, blocks(length, calls * self.cost, TASK_SIZE))
         self.raise_failures()
 
-    def __call__(self, x: np.ndarray, w: np.ndarray, which: int = 0, columns: Any = slice(None)) -> np.ndarray:
+    def __call__(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+        return self._columns(x, w, 0, slice(None))
+
+    # It always computes the gradients too.
+    heights = __call__
+
+    def pointwise(self, x: np.ndarray, w: np.ndarray, rows: Any) -> np.ndarray:
+        return self._columns(x, w, 1, rows)
+
+    def _columns(self, x: np.ndarray, w: np.ndarray, which: int, columns: Any) -> np.ndarray:
         """Some columns of one of the two outputs, for each row of `x`; NaN where it failed and that is no error."""
         x = np.require(x, float, ["C", "W"])
         columns = np.ascontiguousarray(np.arange(self.sizes[which])[columns])

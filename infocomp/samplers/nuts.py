@@ -1,5 +1,7 @@
 """NUTS by nutpie: a pilot run fixes the parametrisation and a frame, and the main run draws in them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from infocomp.core.doubts import Kind, kinds
@@ -8,7 +10,7 @@ from infocomp.numerics.gaussian import Gaussian
 from infocomp.numerics.montecarlo import rhat
 from infocomp.numerics.warps import Funnel
 from infocomp.samplers.callback import run_nutpie
-from infocomp.samplers.diagnosis import assess
+from infocomp.samplers.diagnosis import assess, because
 from infocomp.samplers.target import Points, Sample, Target
 
 # Tuning steps: the fewest of any run, and those of a run whose frame comes from a nearby posterior.
@@ -23,6 +25,8 @@ FUNNEL_DRAWS, FUNNEL_GAIN = 100, 0.3
 CAREFUL, MOST_CAREFUL = 0.95, 0.99
 # Chains of this length whose R-hat is above this are in different modes.
 JUDGED_DRAWS, SEPARATE_MODES = 50, 1.5
+# A pilot's chain is left behind if its log density, and its mass, are this many nats below those of the best.
+STUCK_NATS = 25
 # A trajectory has bounced if its acceptance rate is below this.
 BOUNCE = 0.05
 # The shares of all rejections that bounces may make up. Where a funnel is known to be, a few are sign enough.
@@ -32,10 +36,12 @@ BOUNCES_IN_FUNNEL, BOUNCES_ELSEWHERE = 1 / 40, 1 / 6
 COSTLY, BRIDGE_DRAWS, BRIDGE_DRAWS_EACH, THINNED_ERROR = 2000, 1000, 20, 0.02
 
 
-def _run(target: Target, beta: float, frame: Gaussian, funnel: Funnel | None, starts: Points, run: Run) -> Sample:
-    origin, first = starts.x[0].copy(), starts.x[:, target.free]
+def _run(
+    target: Target, beta: float, frame: Gaussian, funnel: Funnel | None, starts: Points, run: Run, stage: str
+) -> Sample:
+    target, origin, first = target.compiled(run), starts.x[0].copy(), starts.x[:, target.free]
     origin[target.free] = frame.mean
-    with run.progress("NUTS", run.chains * (run.tune + run.draws)) as bar:
+    with run.progress(stage, run.chains * (run.tune + run.draws)) as bar:
 
         def report(chains: list) -> None:
             bar.update(sum(chain.finished_draws for chain in chains) - bar.n)
@@ -82,13 +88,15 @@ def _frame(x: np.ndarray, score: np.ndarray | None, dense: bool, straighten: boo
     return (straight, funnel) if gain > FUNNEL_GAIN + 2 * k / n else (frame, None)
 
 
-def sample_near(target: Target, beta: float, near: Points, run: Run, steps: float = np.inf) -> Sample:
+def sample_near(
+    target: Target, beta: float, near: Points, run: Run, steps: float = np.inf, stage: str = "NUTS"
+) -> Sample:
     """Sample in a frame fitted to points `near` the posterior, which took `steps` leapfrog steps each."""
     near, k = near[near.usable(beta)], target.free.size
     dense = len(near) > k and (k <= SMALL_MODEL or (k <= DENSE_MODEL and steps > LONG_TRAJECTORY))
     # A fitted funnel can be wrong far inside the neck, which is what the most careful runs are there to reach.
     frame = _frame(near.x[:, target.free], target.free_score(near, beta), dense, run.target_accept < MOST_CAREFUL)
-    return _run(target, beta, *frame, near, run)
+    return _run(target, beta, *frame, near, run, stage)
 
 
 def sample_with_pilot(target: Target, beta: float, starts: np.ndarray, run: Run) -> Sample:
@@ -97,8 +105,24 @@ def sample_with_pilot(target: Target, beta: float, starts: np.ndarray, run: Run)
     points, k = target.place(starts), target.free.size
     tune, draws, later = (max(run.tune // part, LEAST_TUNE) for part in (2, 4, 3))
     short = run.but(tune=tune, draws=draws, chains=max(run.chains, 2))
-    pilot = _run(target, beta, Gaussian(np.zeros(k), np.ones(k)), None, points[points.usable(beta)], short)
-    return rerun(pilot, run.but(tune=later))
+    pilot = _run(
+        target, beta, Gaussian(np.zeros(k), np.ones(k)), None, points[points.usable(beta)], short, "NUTS, pilot run"
+    )
+    return rerun(_without_stuck_chains(pilot), run.but(tune=later))
+
+
+def _without_stuck_chains(pilot: Sample) -> Sample:
+    """Chains that are far lower than the best, and not wider to make up for it, sit in modes that hold no mass."""
+    by_chain = (pilot.chains, len(pilot.points) // pilot.chains, -1)
+    levels = np.median(pilot.points.value(pilot.beta).reshape(by_chain), axis=(1, 2))
+    spreads = pilot.points.x[:, pilot.target.free].reshape(by_chain).std(axis=1)
+    masses = levels + np.log(spreads + 1e-300).sum(axis=1)
+    best = masses.argmax()
+    stuck = np.repeat((levels < levels[best] - STUCK_NATS) & (masses < masses[best] - STUCK_NATS), by_chain[1])
+    if not stuck.any():
+        return pilot
+    statistics = {name: values[~stuck] for name, values in pilot.statistics.items()}
+    return replace(pilot, points=pilot.points[~stuck], statistics=statistics)
 
 
 def rerun(sample: Sample, run: Run) -> Sample:
@@ -106,7 +130,8 @@ def rerun(sample: Sample, run: Run) -> Sample:
     target, points = sample.target.adapted(sample.points)
     if not points.usable(sample.beta).any():
         target, points = sample.target, sample.points
-    return sample_near(target, sample.beta, points, run, sample.statistics["n_steps"].mean())
+    stage = f"NUTS, smaller steps{because(sample)}" if sample.doubts else "NUTS"
+    return sample_near(target, sample.beta, points, run, sample.statistics["n_steps"].mean(), stage)
 
 
 def _smaller_steps_may_help(sample: Sample, accept: float) -> bool:
@@ -131,7 +156,7 @@ def _bounced(sample: Sample, accept: float) -> bool:
 def assess_and_retry(sample: Sample, run: Run, thin_bridge: bool = False) -> Sample:
     """Assess a sample and, while it is in doubt, try again with smaller steps."""
     thin = 1
-    if thin_bridge or sample.target.native.cost > COSTLY:
+    if thin_bridge or sample.target.density.cost > COSTLY:
         thin = max(1, run.size // max(BRIDGE_DRAWS, BRIDGE_DRAWS_EACH * sample.target.free.size))
     sample = assess(sample, run, thin)
     if thin > 1 and not sample.log_z[1] < THINNED_ERROR:

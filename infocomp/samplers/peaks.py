@@ -73,12 +73,12 @@ class Landscape:
         self.ceiling = np.median(draws.value(beta)) + k / 2 + np.sqrt(k) + 1
         self.peaks: list[Peak] = []
         self.rng = np.random.default_rng(0)
-        self.evaluate = target.lenient().over_moving(self.like)
+        self.evaluate, self._heights = (target.lenient().over_moving(self.like, slopes) for slopes in (True, False))
 
     def height(self, y: np.ndarray) -> np.ndarray:
         """The log density."""
-        parts = blocks(len(y), self.target.native.sizes[0])
-        return np.concatenate([self.evaluate(y[rows]).value(self.beta) for rows in parts] or [np.empty(0)])
+        parts = blocks(len(y), self.target.density.sizes[0])
+        return np.concatenate([self._heights(y[rows]).value(self.beta) for rows in parts] or [np.empty(0)])
 
     def _whiten(self, y: np.ndarray) -> np.ndarray:
         return np.c_[self.frame.whiten(y[:, : self.k]), y[:, self.k :]]
@@ -149,7 +149,7 @@ class Landscape:
 
         for peak in self.peaks:
             left = claim(peak, left) if left.size else left
-        work = (2 * k + 1) * target.native.cost + k**3 / 10
+        work = (2 * k + 1) * target.density.cost + k**3 / 10
         fits = max(FIT_BUDGET / work, LEAST_WASTED)
         waste, batch = np.clip(WASTE_BUDGET / work, LEAST_WASTED, MOST_WASTED), 1
         while left.size and fits > 0 and waste > 0:

@@ -1,12 +1,13 @@
-"""Choose a sampler for one λ: NUTS with bridge sampling while that can be trusted, and SMC when it cannot."""
+"""The samplers for one λ, in turn until one can be trusted: independence Metropolis, NUTS, and SMC."""
 
 import numpy as np
 
 from infocomp.checks import Unsupported
 from infocomp.core.doubts import Doubt, Kind, kinds
 from infocomp.core.run import Run
-from infocomp.samplers import nuts, smc
-from infocomp.samplers.diagnosis import assess, chain_doubts
+from infocomp.numerics.gaussian import Gaussian
+from infocomp.samplers import independence, nuts, smc
+from infocomp.samplers.diagnosis import assess, because, chain_doubts
 from infocomp.samplers.modes import Search
 from infocomp.samplers.target import Prior, Sample, Target
 
@@ -20,12 +21,16 @@ NEAR_DRAWS = 500
 SATURATED = 0.2
 # This many draws of chains that are in doubt are climbed from, in case they found what annealing does not.
 KEPT_DRAWS = 16
+# The independence sampler climbs from this many starting points, and as many draws of the prior.
+CLIMBS = 4
+# Its weights need no bridge to help them, if they give ln Z to within this.
+FINE_ERROR = 5e-4
 
 
 def smc_work(target: Target) -> float:
     """Operations a sweep, times the number of stages, up to a constant."""
     size = target.free.size + target.discrete.size
-    return target.native.cost * (1 + target.discrete.size / 8) * np.sqrt(size)
+    return target.density.cost * (1 + target.discrete.size / 8) * np.sqrt(size)
 
 
 def can_anneal(target: Target, prior: Prior, run: Run) -> bool:
@@ -51,20 +56,25 @@ def _covered(population: smc.Population, search: Search, missed: bool) -> Sample
     return sample
 
 
-def finished(population: smc.Population, prior: Prior, known: np.ndarray | None = None) -> Sample:
+def finished(population: smc.Population, prior: Prior, run: Run, known: np.ndarray | None = None) -> Sample:
     """The same for an annealed population. `known` are points at which mass was seen before."""
-    return _covered(population, Search(population.merged().sample(), prior, known), False)
+    with run.progress("Searching for other modes"):
+        return _covered(population, Search(population.merged().sample(), prior, known), False)
 
 
-def searched(sample: Sample, prior: Prior, run: Run, mend: bool, climbs: int | None = None) -> Sample:
+def searched(
+    sample: Sample, prior: Prior, run: Run, mend: bool, climbs: int | None = None, known: np.ndarray | None = None
+) -> Sample:
     """Chains that show no flaw of their own, with the doubts of a search; or with what they missed, if `mend`."""
     if sample.doubts or prior.doubts:
         return sample
-    search = Search(sample, prior, climbs=climbs)
-    unsettled = [] if search.missed(sample) else search.go_on()
-    search.judge(sample)
+    with run.progress("Searching for other modes"):
+        search = Search(sample, prior, known, climbs)
+        unsettled = [] if search.missed(sample) else search.go_on()
+        search.judge(sample)
     if sample.doubts and mend:
-        return _covered(smc.Population.of(sample, run), search, True)
+        with run.progress(f"Jumps between modes{because(sample)}"):
+            return _covered(smc.Population.of(sample, run), search, True)
     sample.doubts += unsettled
     sample.peaks = search.known()
     return sample
@@ -92,8 +102,10 @@ def by_annealing(target: Target, prior: Prior, beta: float, run: Run, chains: Sa
     earlier = [chains] if chains else []
     for factor in (1, MORE_PARTICLES):
         draws = prior.draw(factor * smc.population_size(run), run.rng)
-        *_, population = smc.anneal(target, draws, [beta], run, prior.log_mass[0])
-        sample = finished(population, prior, np.concatenate([seen_by(one) for one in earlier]) if earlier else None)
+        *_, population = smc.anneal(target, draws, [beta], run, prior.log_mass[0], because(*earlier[-1:]))
+        sample = finished(
+            population, prior, run, np.concatenate([seen_by(one) for one in earlier]) if earlier else None
+        )
         for one in earlier:
             _check_against(sample, one)
         if kinds(sample.doubts) <= {Kind.UNSETTLED_SEARCH} or smc_work(target) > SECOND_SMC_LIMIT:
@@ -102,9 +114,48 @@ def by_annealing(target: Target, prior: Prior, beta: float, run: Run, chains: Sa
     return sample
 
 
+def cheaply(target: Target, beta: float, peak: Gaussian | None, run: Run) -> Sample | None:
+    """The independence sampler's draws with their gradients, if nothing speaks against them.
+
+    Where evaluations cost little, a bridge gives a second value of ln Z, which must agree with the first.
+    """
+    thorough = target.density.cost < nuts.COSTLY
+    sample = independence.sample_around(target, beta, peak, run, spare_steps=int(thorough))
+    if sample is None or chain_doubts(sample):
+        return None
+    sample.points, weighed = target.with_gradients(sample.points), sample.log_z
+    if thorough and weighed[1] > FINE_ERROR:
+        bridged = assess(sample, run).log_z
+        allowed = smc.ALLOWED_ERRORS * np.hypot(weighed[1], bridged[1])
+        if sample.doubts or abs(weighed[0] - bridged[0]) > allowed:
+            return None
+        sample.log_z = min(weighed, bridged, key=lambda estimate: estimate[1])
+    return sample
+
+
+def from_peak(target: Target, beta: float, starts: np.ndarray, run: Run) -> Sample | None:
+    """The same, around the peak that climbs from these points reach."""
+    with run.progress("Climbing to the mode"):
+        peak = independence.lone_peak(target, beta, starts)
+    return cheaply(target, beta, peak, run)
+
+
 def by_chains(target: Target, prior: Prior, beta: float, run: Run, mend: bool = False) -> Sample:
-    """NUTS, or the target's own step methods where NUTS does not apply. See `searched` for `mend`."""
-    starts = target.starting_points(beta, run.rng, lambda: prior.pool)
+    """The first of these that applies: the independence sampler, NUTS, and the target's own step methods.
+
+    See `searched` for `mend`.
+    """
+    starts, known = target.starting_points(beta, run.rng, lambda: prior.pool), None
+    if independence.applies(target, run):
+        pool = target.evaluate(prior.pool, gradients=False)
+        climbs = np.r_[starts[:CLIMBS], pool.x[np.argsort(-pool.value(beta))[:CLIMBS]]]
+        # The first peak may turn out to hold no mass, beside one that the search finds.
+        for _ in range(2):
+            if (cheap := from_peak(target, beta, climbs, run)) is None:
+                break
+            if not searched(cheap, prior, run, False, known=known).doubts:
+                return cheap
+            climbs = known = seen_by(cheap)
     if run.sampler != "pymc" and target.has_gradient:
         sample = nuts.assess_and_retry(nuts.sample_with_pilot(target, beta, starts, run), run)
     elif run.sampler == "nuts" or target.step_methods is None:
@@ -116,7 +167,7 @@ def by_chains(target: Target, prior: Prior, beta: float, run: Run, mend: bool = 
             sample.doubts = [*chain_doubts(sample), no_evidence]
             return sample
         assess(sample, run)
-    return searched(sample, prior, run, mend)
+    return searched(sample, prior, run, mend, known=known)
 
 
 def sample_posterior(target: Target, prior: Prior, beta: float, run: Run) -> Sample:
@@ -138,6 +189,10 @@ def sample_posterior(target: Target, prior: Prior, beta: float, run: Run) -> Sam
 
 def warm_start(target: Target, prior: Prior, beta: float, run: Run, start: np.ndarray | None) -> Sample:
     """Draws as cheaply as possible, and so perhaps without ln Z. `start` holds draws of a nearby posterior."""
+    if start is not None and independence.applies(target, run):
+        peak = independence.peak_near(target, beta, start)
+        if cheap := independence.sample_around(target, beta, peak, run):
+            return cheap
     if start is not None and target.has_gradient and run.sampler in ("auto", "nuts"):
         near_target, near = target.adapted(target.place(start[:: max(1, len(start) // NEAR_DRAWS)]))
         if near.usable(beta).any():

@@ -55,7 +55,7 @@ class Population:
         """From the draws of Markov chains."""
         size = population_size(run)
         points = sample.points[np.arange(size) * len(sample.points) // size]
-        return cls(sample.target, points, run.rng, np.full(ISLANDS, sample.log_z[0]), sample.beta)
+        return cls(sample.target.compiled(run), points, run.rng, np.full(ISLANDS, sample.log_z[0]), sample.beta)
 
     def halves(self) -> list[Points]:
         middle = len(self.points) // 2
@@ -136,19 +136,19 @@ def population_size(run: Run) -> int:
 
 
 def anneal(
-    target: Target, prior: np.ndarray, stops: list[float], run: Run, log_mass: float = 0.0
+    target: Target, prior: np.ndarray, stops: list[float], run: Run, log_mass: float = 0.0, reason: str = ""
 ) -> Iterator[Population]:
     """Carry draws from the prior to each β in `stops` in turn, yielding the population after every stage.
 
-    `log_mass` is ln of the integral of the prior as compiled.
+    `log_mass` is ln of the integral of the prior as compiled. The progress bar shows the `reason` for annealing.
     """
-    target = target.non_centred(1.0)
+    target = target.compiled(run).non_centred(1.0)
     points = target.place(prior)
     # A prior draw that overflowed is one of zero likelihood.
     points.head[~np.isfinite(points.head[:, 0]), 1] = -np.inf
     population = Population(target, points, run.rng, np.full(ISLANDS, log_mass))
     first = None
-    with run.progress("SMC", 1.0) as bar:
+    with run.progress(f"SMC{reason}", 1.0) as bar:
         for _ in range(MAX_STAGES):
             population.advance(next(stop for stop in stops if stop > population.beta))
             yield population

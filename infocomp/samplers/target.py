@@ -1,4 +1,4 @@
-"""All that a sampler knows of a model: a compiled log density, its prior, and points at which it was evaluated.
+"""All that a sampler knows of a model: a log density, its prior, and points at which it was evaluated.
 
 The density is a function of x, the parameters on an unconstrained scale, and of w: one weight per observation, then
 one number c per hierarchical coordinate, then whatever else the model reads. A hierarchical coordinate with prior
@@ -63,12 +63,31 @@ class Points:
         return np.isfinite(self.value(beta)) & np.isfinite(self.score(beta)).all(axis=1)
 
 
+class LogDensity(Protocol):
+    """A model's log density at rows of x: compiled, as a `Native`, or computed by NumPy for all rows at once."""
+
+    # Of a head, and of the observations; and the operations that one point takes, roughly.
+    sizes: list[int]
+    cost: int
+
+    def __call__(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """Each point's `head`."""
+
+    def heights(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """The same, perhaps with NaN for the gradients."""
+
+    def pointwise(self, x: np.ndarray, w: np.ndarray, rows: Any) -> np.ndarray:
+        """The log-likelihood of some observations."""
+
+    def lenient(self) -> "LogDensity":
+        """The same function, whose exceptions all count as NaN."""
+
+
 @dataclass(frozen=True)
 class Target:
     """The density that samplers see. They move the coordinates `free` and `discrete`; others stay put."""
 
-    # Gives a point's `head`, and each observation's log-likelihood.
-    native: Native
+    density: LogDensity
     w: np.ndarray
     # The number of observations.
     n: int
@@ -89,6 +108,22 @@ class Target:
     failing: Callable[[], list[str]] = list
     # Markov chains that need no gradient, from β and a starting point.
     step_methods: "Callable[[Target, float, np.ndarray, Run], Sample] | None" = None
+    # Compiles the density once, if it is not compiled already.
+    compile: Callable[[], Native] | None = None
+
+    @property
+    def native(self) -> Native:
+        """For a sampler that calls the density point by point."""
+        native = self.compile() if self.compile else self.density
+        assert isinstance(native, Native)
+        return native
+
+    def compiled(self, run: Run) -> "Target":
+        """The same target, which from now on is evaluated by its compiled code."""
+        if isinstance(self.density, Native):
+            return self
+        with run.progress("Compiling the model"):
+            return self.but(density=self.native)
 
     @property
     def has_gradient(self) -> bool:
@@ -112,32 +147,36 @@ class Target:
         """The same model with one weight per observation."""
         return self._with(0, weights)
 
-    def evaluate(self, x: np.ndarray) -> Points:
+    def evaluate(self, x: np.ndarray, gradients: bool = True) -> Points:
         """As in PyMC's samplers, a log density of NaN counts as zero density."""
-        head = self.native(x, self.w)
+        head = self.density(x, self.w) if gradients else self.density.heights(x, self.w)
         head[:, :2][~np.isfinite(head[:, :2])] = -np.inf
         return Points(np.array(x, order="C"), head)
 
+    def with_gradients(self, points: Points) -> Points:
+        """Points that may have been evaluated without."""
+        return self.evaluate(points.x) if np.isnan(points.slope).all() else points
+
     def pointwise(self, x: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
         """The unweighted log-likelihood of some observations at each row of x."""
-        values = self.native(x, self.w, 1, rows)
+        values = self.density.pointwise(x, self.w, rows)
         values[np.isnan(values)] = -np.inf
         return values
 
-    def over_moving(self, like: np.ndarray) -> Callable[[np.ndarray], Points]:
+    def over_moving(self, like: np.ndarray, gradients: bool = True) -> Callable[[np.ndarray], Points]:
         """`evaluate` as a function of the moving coordinates, with the others as in `like`."""
         moving = self.moving
 
         def evaluate(y: np.ndarray) -> Points:
             x = np.tile(like, (len(y), 1))
             x[:, moving] = y
-            return self.evaluate(x)
+            return self.evaluate(x, gradients)
 
         return evaluate
 
     def lenient(self) -> "Target":
         """For a search that may stray anywhere: an exception in the model's code counts as zero density."""
-        return self.but(native=self.native.lenient())
+        return self.but(density=self.density.lenient())
 
     def tempered(self, beta: float) -> ValueAndGradient:
         """The log density and its gradient, for an optimiser."""
@@ -147,6 +186,16 @@ class Target:
         def function(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             points = lenient.evaluate(x)
             return points.value(beta), points.score(beta)
+
+        return function
+
+    def tempered_over_free(self, beta: float) -> ValueAndGradient:
+        """The same as a function of the free coordinates, if no others move."""
+        evaluate = self.lenient().over_moving(self.origin)
+
+        def function(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            points = evaluate(y)
+            return points.value(beta), points.score(beta)[:, self.free]
 
         return function
 

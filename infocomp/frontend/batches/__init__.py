@@ -1,0 +1,1 @@
+"""Evaluate a PyTensor graph at many points at once with NumPy, which needs no compilation."""
