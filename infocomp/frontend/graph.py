@@ -22,10 +22,13 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import graph_replace, rewrite_graph
 from pytensor.graph.basic import clone_get_equiv
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.scan.op import Scan
 from pytensor.tensor.random.basic import CauchyRV, LaplaceRV, LogisticRV, LogNormalRV, NormalRV, StudentTRV
 
 from infocomp.frontend import corrections, logs, operations
+from infocomp.frontend.batches.evaluator import simplified
+from infocomp.frontend.batches.program import Program, Unbatchable
 from infocomp.frontend.terms import Terms
 
 MAX_PARAMETERS = 100_000
@@ -167,11 +170,24 @@ class Graph:
         x[:, free] += np.outer(PROBE_STEPS, np.sin(1.0 + free))
         return x
 
+    def _with_loops(self, outputs: Sequence[Any], lenient: bool) -> Callable[..., list[np.ndarray]] | None:
+        """PyTensor's own interpreter would start by compiling C for a Scan."""
+        if not any(isinstance(node.op, Scan) for node in toposort(outputs)):
+            return None
+        try:
+            frozen = self._frozen(outputs)
+            program = Program(self._values, [False] * len(self._values), simplified(frozen) if lenient else frozen)
+        except Unbatchable:
+            return None
+        return lambda *values: [result[..., 0] for result in program.given()(*values)]
+
     def interpreted(self, outputs: Sequence[Any], lenient: bool = False) -> Callable[[np.ndarray], list[np.ndarray]]:
         """A function of x that needs no compilation. If `lenient`, invalid parameters give a density of 0."""
-        with self.terms.model:
-            make = pm.compile if lenient else pytensor.function
-            function = make(self._values, list(outputs), mode="FAST_COMPILE", on_unused_input="ignore")
+        function = self._with_loops(outputs, lenient)
+        if function is None:
+            with self.terms.model:
+                make = pm.compile if lenient else pytensor.function
+                function = make(self._values, list(outputs), mode="FAST_COMPILE", on_unused_input="ignore")
 
         @np.errstate(all="ignore")
         def at(x: np.ndarray) -> list[np.ndarray]:

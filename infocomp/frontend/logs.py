@@ -55,9 +55,10 @@ def _bernoulli(fgraph: Any, node: Any) -> list[Any] | None:
     result, found = node.outputs[0], None
     if _is(result, scalar.LE) and _is(p := node.inputs[0], scalar.Sigmoid) and _is_one(node.inputs[1]):
         found = pt.ones_like(p, dtype="bool")
-    if _is(result, scalar.Switch) and _is(node.inputs[1], scalar.Log) and _is(node.inputs[2], scalar.Log1p):
-        outcome, (p,), (minus_p,) = node.inputs[0], node.inputs[1].owner.inputs, node.inputs[2].owner.inputs
-        if _is(minus_p, scalar.Neg) and minus_p.owner.inputs[0] is p and (x := _log_odds(p)) is not None:
+    if _is(result, scalar.Switch) and all(_is(branch, scalar.Log) for branch in node.inputs[1:]):
+        outcome, (p,), (q,) = node.inputs[0], node.inputs[1].owner.inputs, node.inputs[2].owner.inputs
+        complementary = _is(q, scalar.Sub) and _is_one(q.owner.inputs[0]) and q.owner.inputs[1] is p
+        if complementary and (x := _log_odds(p)) is not None:
             found = -pt.softplus(pt.switch(outcome, -1.0, 1.0) * x).astype(result.dtype)
     return [found] if found is not None and found.broadcastable == result.broadcastable else None
 

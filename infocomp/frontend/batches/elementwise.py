@@ -21,7 +21,7 @@ def _softplus(x: np.ndarray) -> np.ndarray:
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
     out = np.asarray(np.negative(x))
-    return np.reciprocal(np.add(np.exp(out, out=out), 1, out=out), out=out)
+    return np.divide(1, np.add(np.exp(out, out=out), 1, out=out), out=out)
 
 
 def _log1mexp(x: np.ndarray) -> np.ndarray:
