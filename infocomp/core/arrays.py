@@ -122,6 +122,16 @@ class GaussianFit(Detail):
 
 
 @dataclass(frozen=True)
+class Choice:
+    """A chosen λ, its Monte Carlo error, and the least and the greatest λ that the criterion does not rule out."""
+
+    lam: float
+    mcse: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
 class Selection:
     """A criterion along λ, and the choice that it made."""
 
@@ -129,10 +139,12 @@ class Selection:
     criterion: np.ndarray
     mcse: np.ndarray
     meaning: str
-    chosen: float
+    choice: Choice
     at_edge: bool
     flat: bool
     reliable: bool
     reason: str
     # The method, its aim and its options.
     notes: Mapping[str, Any]
+    # The standard error, over observations, of each criterion's distance from the best.
+    difference_se: np.ndarray | None = None

@@ -12,6 +12,8 @@ from infocomp.core.arrays import Detail, Draws, Listing
 from infocomp.core.origin import Settings
 
 VERSION = 2
+# The names of a `Choice`'s fields in the group "selection".
+CHOICE = ("chosen", "chosen_mcse", "chosen_low", "chosen_high")
 SAMPLE_DIMS = ("chain", "draw")
 # The groups of `Data`, by its fields.
 DATA = {"observed": "observed_data", "constant": "constant_data", "weights": "data_weights"}

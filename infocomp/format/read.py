@@ -13,14 +13,14 @@ import pandas as pd
 import xarray as xr
 
 from infocomp.checks import Unsupported
-from infocomp.core.arrays import Detail, Draws, LeftOut, Listing, Selection, flat
+from infocomp.core.arrays import Choice, Detail, Draws, LeftOut, Listing, Selection, flat
 from infocomp.core.doubts import Doubt, Kind
 from infocomp.core.model import Binding, Posterior
 from infocomp.core.origin import Data, DataRecord, Origin, refuse_unlike
 from infocomp.core.paths import Path, Rungs
 from infocomp.core.quantities import QUANTITIES, Complexity, Quantity
 from infocomp.format import groups
-from infocomp.format.groups import SAMPLE_DIMS
+from infocomp.format.groups import CHOICE, SAMPLE_DIMS
 from infocomp.format.guard import guarded
 from infocomp.format.labels import with_originals
 from infocomp.format.migrate import migrated
@@ -209,8 +209,11 @@ class Fit:
             raise Unsupported("This fit did not come from ic.select_lambda.")
         table = self._group("selection")
         curve = [table[name].values for name in ("lam", "criterion", "criterion_mcse")]
-        choice = [table[name].item() for name in ("chosen", "at_edge", "flat", "reliable", "reason")]
-        return Selection(*curve, table["criterion"].attrs["long_name"], *choice, table.attrs)  # type: ignore[call-arg]
+        # A fit that an earlier release saved does not know the error of its choice.
+        choice = Choice(*(table[name].item() if name in table else np.nan for name in CHOICE))
+        verdict = [table[name].item() for name in ("at_edge", "flat", "reliable", "reason")]
+        paired = table["difference_se"].values if "difference_se" in table else None
+        return Selection(*curve, table["criterion"].attrs["long_name"], choice, *verdict, table.attrs, paired)  # type: ignore[call-arg]
 
     def divergences(self) -> dict[str, tuple[np.ndarray, float]]:
         """Those that were added, by name: chains × draws, and the error of their integration."""

@@ -1,6 +1,7 @@
 """Build the DataTree of a posterior or of a path."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from infocomp.core.origin import Origin
 from infocomp.core.paths import Path, Rungs
 from infocomp.core.quantities import APPROXIMATION, QUANTITIES, Complexity, weakest
 from infocomp.format import groups
-from infocomp.format.groups import dataset
+from infocomp.format.groups import CHOICE, dataset
 from infocomp.format.guard import guarded, is_bayes
 from infocomp.format.labels import tree_of
 
@@ -99,8 +100,10 @@ def _fit(posterior: Posterior, origin: Origin, var_names: Sequence[str] | None) 
 
 def _selection(found: Selection) -> xr.Dataset:
     curve = {"criterion": ("lam", found.criterion, {"long_name": found.meaning}), "criterion_mcse": ("lam", found.mcse)}
-    choice = {name: getattr(found, name) for name in ("chosen", "at_edge", "flat", "reliable", "reason")}
-    return xr.Dataset(curve | choice, {"lam": found.lam}, found.notes)
+    curve |= {} if found.difference_se is None else {"difference_se": ("lam", found.difference_se)}
+    choice = dict(zip(CHOICE, astuple(found.choice), strict=True))
+    verdict = {name: getattr(found, name) for name in ("at_edge", "flat", "reliable", "reason")}
+    return xr.Dataset(curve | choice | verdict, {"lam": found.lam}, found.notes)
 
 
 def fit(

@@ -140,7 +140,7 @@ def plot_frontier(
 
 
 def plot_selection(fit: xr.DataTree, *, backend: str | None = None, figure_kwargs: Any = None) -> PlotCollection:
-    """The criterion that chose λ, within two Monte Carlo errors, and the choice.
+    """The criterion that chose λ, within two Monte Carlo errors, and the choice within the range that is not ruled out.
 
     Parameters
     ----------
@@ -148,13 +148,16 @@ def plot_selection(fit: xr.DataTree, *, backend: str | None = None, figure_kwarg
         The result of `select_lambda`.
     """
     found = read(fit).selection
-    lams, value, error, chosen, aim = found.lam, found.criterion, 2 * found.mcse, found.chosen, found.notes["aim"]
+    lams, value, error, chosen, aim = found.lam, found.criterion, 2 * found.mcse, found.choice.lam, found.notes["aim"]
     canvas = Canvas(["selection"], [], (6, 3.8), backend, figure_kwargs)
     canvas.panel(
         0, f"Chosen for {aim}: λ = {chosen:.3g}", "λ", found.meaning + (" (nats)" if aim == "prediction" else "")
     )
     canvas.curve("criterion", np.log(lams), value, value - error, value + error, canvas.colour(0))
     canvas.draw("grid", "scatter", np.log(lams), value, color=canvas.colour(0))
+    if found.choice.low < found.choice.high and (known := np.isfinite(value + error)).any():
+        heights = (value - error)[known].min(), (value + error)[known].max()
+        canvas.bar("range", np.log(found.choice.low), np.log(found.choice.high), *heights, GREY, 0.15)
     canvas.draw("chosen", "vline", np.log(chosen), color=GREY)
     if "level" in found.notes:
         canvas.draw("level", "hline", float(found.notes["level"]), color=GREY)

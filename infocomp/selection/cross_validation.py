@@ -43,6 +43,7 @@ def leave_one_out(problem: Problem, lams: np.ndarray, run: Run, *, max_refits: i
     max_refits, weights = checks.count(max_refits, "max_refits", least=0), problem.point_weights
     doubts: list[Doubt] = []
     posterior: Posterior | None = None
+    terms: list[np.ndarray] = []
 
     def at(lam: float) -> tuple[float, float]:
         nonlocal posterior
@@ -58,6 +59,9 @@ def leave_one_out(problem: Problem, lams: np.ndarray, run: Run, *, max_refits: i
                 message = f"Pareto k is high for {scores.doubtful.size} more points than max_refits."
                 found.append(Doubt(Kind.HEAVY_TAIL, message))
             doubts.extend(doubt.within(f"At λ = {lam:.3g}") for doubt in found)
+        terms.append(times(problem.observations.each, scores.elpd))
         return -float(weights[weights > 0] @ scores.elpd[weights > 0]), error
 
-    return Curve.minimised(lams, run.along(lams, at, "Leave-one-out"), doubts[:2])
+    points = run.along(lams, at, "Leave-one-out")
+    each = np.array(terms[: len(points)])
+    return Curve.minimised(lams, points, lambda best: problem.observations.variance(each - each[best], 1), doubts[:2])

@@ -135,7 +135,8 @@ def safebayes(
             f'Every {loss} term is infinite, because a member with weight gives it zero density. Use loss="predictive".'
         )
     weights = np.array([problem.observations.each[one] for one in orders]) * kept
-    totals = times(weights, terms).sum(axis=2)
+    each = times(weights, terms)
+    totals = each.sum(axis=2)
     variance = times(weights**2, variances).sum(axis=2).mean(axis=1) / len(orders)
     if len(orders) > 1:
         variance = np.maximum(variance, (totals - totals.mean(axis=0)).var(axis=1, ddof=1) / len(orders))
@@ -144,4 +145,9 @@ def safebayes(
     if len(shaky) > len(points) * len(orders):
         doubts.append(Doubt(Kind.REFITS, f"{len(shaky)} refits on data prefixes are in doubt. {explain(shaky[0])}"))
     described = f"{shuffles} shuffled" if shuffles else "given"
-    return Curve.minimised(lams, points, doubts, loss=loss, order=described, left_out=int((~kept).sum(axis=1).max()))
+
+    def paired_variance(best: int) -> np.ndarray:
+        return n * (each - each[best]).var(axis=2).mean(axis=1)
+
+    notes = {"loss": loss, "order": described, "left_out": int((~kept).sum(axis=1).max())}
+    return Curve.minimised(lams, points, paired_variance, doubts, **notes)

@@ -90,8 +90,10 @@ def select_lambda(
     -------
     xarray.DataTree
         The Gibbs fit at the chosen λ. Its group ``selection`` has ``criterion`` and ``criterion_mcse`` along
-        ``lam``, and ``chosen``, ``at_edge``, ``flat``, ``reliable`` and ``reason``. Ctrl-C chooses among the values
-        of λ that are finished.
+        ``lam``, and ``chosen``, ``at_edge``, ``flat``, ``reliable`` and ``reason``. ``chosen_mcse`` says how far
+        another seed may move the choice, and ``chosen_low`` and ``chosen_high`` bound the λ that two standard errors
+        do not rule out. For prediction, those errors include ``difference_se``, which is paired over observations.
+        Ctrl-C chooses among the values of λ that are finished.
 
     Warns
     -----
@@ -111,7 +113,7 @@ def select_lambda(
         problem.record.need_pointwise(f"method={method!r}")
         curve = function(alone(problem), lams, run.by_default(**{"draws": problem.model.default_draws} | refits), **own)
         selection = _judged(curve, meaning, {"method": method, "aim": aim})
-        return fitted(problem, curve.chosen, "gibbs", run, selection=selection)
+        return fitted(problem, curve.choice.lam, "gibbs", run, selection=selection)
 
 
 def _judged(curve: Curve, meaning: str, notes: dict[str, Any]) -> Selection:
@@ -124,9 +126,18 @@ def _judged(curve: Curve, meaning: str, notes: dict[str, Any]) -> Selection:
         remarks.append(
             f"The criterion is flat from λ = {reached[0]:.3g} to {reached[-1]:.3g}: the data hardly prefer any of them."
         )
-    if at_edge := reached.size > 1 and bool(np.isclose(curve.chosen, reached[[0, -1]], rtol=1e-9, atol=0).any()):
-        remarks.append(f"The best λ, {curve.chosen:.3g}, is at the edge of the grid. Extend lam= beyond it.")
+    if at_edge := reached.size > 1 and bool(np.isclose(curve.choice.lam, reached[[0, -1]], rtol=1e-9, atol=0).any()):
+        remarks.append(f"The best λ, {curve.choice.lam:.3g}, is at the edge of the grid. Extend lam= beyond it.")
     warn(explain(doubts))
     warn(" ".join(remarks), checks.SelectionWarning)
     verdict = at_edge, curve.flat, not doubts, " ".join([explain(doubts), *remarks]).strip()
-    return Selection(curve.lam, curve.criterion, curve.mcse, meaning, curve.chosen, *verdict, notes | curve.attrs)
+    return Selection(
+        curve.lam,
+        curve.criterion,
+        curve.mcse,
+        meaning,
+        curve.choice,
+        *verdict,
+        notes | curve.attrs,
+        curve.difference_se,
+    )
