@@ -105,16 +105,16 @@ def test_exact_classes_give_the_same_path_in_closed_form():
 
 
 def test_ctrl_c_keeps_the_finished_rungs(model, monkeypatch):
-    from infocomp.samplers import nuts
+    from infocomp.samplers import routes
 
-    real, calls = nuts.assess_and_retry, iter(range(100))
+    real, calls = routes.cheaply, iter(range(100))
 
     def interrupted(*args, **options):
         if next(calls) == 4:
             raise KeyboardInterrupt
         return real(*args, **options)
 
-    monkeypatch.setattr(nuts, "assess_and_retry", interrupted)
+    monkeypatch.setattr(routes, "cheaply", interrupted)
     with pytest.warns(ic.ReliabilityWarning, match="interrupted"):
         path = ic.path(model, lam=LAMS, **QUIET)
     done = path["complexity"]["reliable"].values

@@ -96,10 +96,10 @@ class ModelLaw(Law):
         lead = shape[: len(shape) - len(self._rows)]
         y = np.broadcast_to(y, shape + self.event_shape)
         out = np.empty((int(np.prod(lead)), 1 if shared else function.sizes[0]))
-        for rows in blocks(len(out), function.cost + x.shape[1]):
+        for rows in blocks(len(out), function.sizes[0] + self._example.size + x.shape[1]):
             index = np.unravel_index(np.arange(rows.start, rows.stop), lead)
             both = np.c_[x[index[-1] % len(x)], y[index].reshape(len(index[0]), -1)]
-            out[rows] = function(both, self.build.w, 0, slice(out.shape[1]))
+            out[rows] = function(both, self.build.w)[:, : out.shape[1]]
         return out.reshape(lead if shared else shape)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from scipy import stats
 from scipy.special import betaln, expit, gammaln, logsumexp
 
+import infocomp as ic
 from tests.frontend.test_model_kinds import enumerate_labels
 from tests.truth import Regression, normal_hierarchy
 
@@ -395,3 +396,49 @@ def unknown_population():
     y, size = rng().binomial(60, 0.3, 8), np.arange(400)
     pm.Binomial("y", pm.Poisson("size", 50), 0.3, observed=y)
     return quadrature(total(lambda v, n: stats.binom.logpmf(v, n, 0.3), y), (size, stats.poisson.logpmf(size, 50)))
+
+
+# The posteriors below look Gaussian at the mode, and are not.
+
+
+@case(**{"alone": (1, 3), "among 15": (15, 3), "among 15, far out": (15, 5)})
+def heavy_tail(d, knee):
+    """The first mean's log-likelihood is quadratic up to the knee, and nearly flat beyond it."""
+
+    def log_lik(mu, log=np.log, exp=np.exp):
+        return log(exp(-(mu**2) / 2) + np.exp(-(knee**2) / 2) * (1 + (mu / knee) ** 2) ** -0.75)
+
+    mu = pm.Normal("mu", 0, 30, shape=d)
+    ic.loss("y", pt.concatenate([-log_lik(mu[:1], pt.log, pt.exp), mu[1:] ** 2 / 2]))
+    first = quadrature(log_lik, axis(stats.norm(0, 30), 0, 1))
+    return lambda lam: first(lam) - (d - 1) * np.log1p(900 / lam) / 2
+
+
+@case(**{"3 rates": (3, 1), "30 rates": (30, 8)})
+def skewed(d, mean):
+    y = rng().poisson(mean, d)
+    pm.Poisson("y", pm.Exponential("rates", 0.1, shape=d), observed=y)
+    return lambda lam: np.sum(
+        np.log(0.1) + gammaln(1 + y / lam) - (1 + y / lam) * np.log(0.1 + 1 / lam) - gammaln(y + 1) / lam
+    )
+
+
+@case(**{"with a neck": 1.9, "without": 6})
+def well_measured_groups(spread):
+    """The density has a peak at a positive scale, and a neck beside it that holds more or less of the mass."""
+    y = stats.norm.ppf((np.arange(12) + 0.5) / 12, 0, spread)
+    pm.Normal("y", pm.Normal("theta", 0, pm.HalfNormal("tau", 5), shape=12), observed=y)
+    tau, masses = axis(stats.halfnorm(0, 5), spread, 1)
+    return lambda lam: logsumexp(masses + np.array([gaussian(y, t**2 * np.eye(12), 1.0)(lam) for t in tau]))
+
+
+@case(**{"one overlap": 1, "three overlaps": 3})
+def nearly_separated(overlaps):
+    x = np.linspace(-2, 2, 60)
+    y = (x > 0) ^ np.isin(np.arange(60), [28, 32, 26][:overlaps])
+    pm.Bernoulli("y", logit_p=pm.Normal("a", 0, 20) + pm.Normal("b", 0, 20) * x, observed=y)
+
+    def log_lik(a, b):
+        return -sum(np.logaddexp(0, (a + b * value) * (-1 if hit else 1)) for value, hit in zip(x, y, strict=True))
+
+    return quadrature(log_lik, axis(stats.norm(0, 20), 0, 1), axis(stats.norm(0, 20), 8, 3))

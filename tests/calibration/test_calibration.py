@@ -44,9 +44,8 @@ def measured(name, make, verb, cases):
         if verb == "path":
             table = ic.summary(ic.path(model, lam=LAMS, random_seed=SEED, **options)).reset_index()
         else:
-            table = ic.summary(
-                {i: ic.gibbs(model, lam=lam, random_seed=s, **options) for i, (lam, s) in enumerate(cases)}
-            )
+            fits = {i: ic.gibbs(model, lam=lam, random_seed=s, **options) for i, (lam, s) in enumerate(cases)}
+            table = ic.summary(fits).assign(sampler=[fit.attrs["sampler"] for fit in fits.values()])
     exact = {lam: truth(lam) for lam in set(table["lam"])}
     return table.assign(model=name, error=table["log_z"] - table["lam"].map(exact), mcse=table["log_z_mcse"])
 
@@ -63,6 +62,12 @@ def judge(table):
         f"{models.mean():.1%} of models always reliable, largest reliable error "
         f"{trusted['error'].abs().max():.3f}, {len(wrong)} wrong"
     )
+    if "sampler" in table:
+        print(
+            trusted.assign(within=trusted["error"].abs() <= 2 * trusted["mcse"])
+            .groupby("sampler")["within"]
+            .agg(["size", "mean"])
+        )
     print(table[~table["reliable"]].groupby(["model", "lam"])["reason"].first().to_string())
     assert covered >= 0.9
     assert models.mean() >= 0.9

@@ -120,7 +120,7 @@ def test_a_change_inside_nutpie_is_named(monkeypatch):
     assert "user_data" in {field.name for field in fields(model)}
     monkeypatch.setattr(nutpie.compile_pymc, "CompiledPyMCModel", lambda renamed: None)
     with pytest.raises(RuntimeError, match=r"fields of its model object, and nutpie \d"):
-        routes.sample_posterior(target(), Normal(), 1.0, run())
+        routes.sample_posterior(target(), Normal(), 1.0, run(sampler="nuts"))
 
 
 def test_none_of_this_imports_pymc():
