@@ -85,6 +85,10 @@ class Run:
         """For one draw."""
         return self.but(draws=1, chains=1)
 
+    def on(self, executor: Any) -> "Run":
+        """For a task that runs there. Only this process draws progress bars."""
+        return self if executor is None else self.but(progressbar=False)
+
     def refuse(self, options: tuple[str, ...], why: str) -> None:
         """An option that would be ignored is an error."""
         if unused := [name for name in options if name in self.stated]:

@@ -47,8 +47,6 @@ class Scores:
     lppd: np.ndarray
     pareto_k: np.ndarray
     draws: int = 0
-    # ln of the sum of each observation's importance ratios, where there are any.
-    log_total: np.ndarray | None = None
 
     @classmethod
     def exact(cls, found: LeftOut) -> "Scores":
@@ -87,8 +85,8 @@ def importance_scores(
 ) -> Scores:
     """Smoothed scores of observations whose likelihood has the given powers; see `Posterior.pointwise_blocks`."""
     found = [pareto.leave_one_out(parts, powers[rows], draws, r_eff) for rows, parts in pointwise]
-    elpd, lppd, pareto_k, log_total = np.concatenate(found, axis=1)
-    return Scores(elpd, lppd, np.where(powers > 0, pareto_k, 0.0), draws, log_total)
+    elpd, lppd, pareto_k = np.concatenate(found, axis=1)
+    return Scores(elpd, lppd, np.where(powers > 0, pareto_k, 0.0), draws)
 
 
 def _log_normaliser(problem: Problem, lam: float, run: Run) -> Complexity:
@@ -98,7 +96,7 @@ def _log_normaliser(problem: Problem, lam: float, run: Run) -> Complexity:
 def _held_out(whole: Posterior, run: Run, task: Any) -> tuple[np.ndarray, tuple[Doubt, ...]]:
     (rows, seed), problem, lam = task, whole.problem, whole.complexity.lam
     weights = problem.point_weights - problem.observations.weights_of(rows)
-    run = run.but(rng=np.random.default_rng(seed), progressbar=False)
+    run = run.but(rng=np.random.default_rng(seed))
     if whole.estimator == "mdl":
         found = solve(problem.weighted(weights), lam, "mdl", run)
     else:
@@ -120,7 +118,7 @@ def rescore(scores: Scores, whole: Posterior, folds: list[np.ndarray], run: Run,
     """
     tasks = list(zip(folds, run.rng.integers(2**63, size=len(folds)), strict=True))
     each = run.single() if whole.exact_predictive else run
-    outcomes = mapped(partial(_held_out, whole, each), tasks, executor, run, "Refits")
+    outcomes = mapped(partial(_held_out, whole, each.on(executor)), tasks, executor, run, "Refits")
     # The observations of one row may lie in several folds.
     rows, place, visits = np.unique(np.concatenate([[], *folds]).astype(int), return_inverse=True, return_counts=True)
     values = np.concatenate([[], *(values for values, _ in outcomes)])

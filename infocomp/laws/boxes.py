@@ -12,8 +12,7 @@ import numpy as np
 from infocomp import checks
 from infocomp.laws.base import Law
 from infocomp.numerics.indices import blocks, ranges
-from infocomp.numerics.logspace import log
-from infocomp.numerics.shapes import NODES, WEIGHTS, exponent, log_normaliser
+from infocomp.numerics.shapes import MAX_DEGREE, NODES, TO_POWERS, WEIGHTS, exponent, log_normaliser, quick_exp
 from infocomp.numerics.threads import threaded
 
 LINEAR, ASINH, UNIT, STUDENT = 0, 1, 2, 3
@@ -24,6 +23,7 @@ _WIDTH = 1.17
 # The interval ends at asinh(z) = 700, just inside the range of floats.
 _ANGLE = 2 * np.arctan(700 / _REACH)
 _FAR = 1e4
+_UNDERFLOW = -700.0
 
 
 @dataclass(frozen=True)
@@ -86,18 +86,24 @@ def _add_density(
 ) -> None:
     """Add each piece's density, times a factor, at the points inside it. `t` is sorted by its first axis."""
     low, high = np.searchsorted(t[0], left[:, 0]), np.searchsorted(t[0], right[:, 0])
-    logs = np.empty(factor.size)
+    logs, c = np.empty(factor.size), np.empty(MAX_DEGREE + 1)
     for p in np.flatnonzero(low < high):
-        values = logs[low[p] : high[p]]
+        values, scales, total = logs[low[p] : high[p]], factor[low[p] : high[p]], out[owner[p], low[p] : high[p]]
         values[:] = 0.0
         for axis in range(len(t)):
-            a, b, shape, points = left[p, axis], right[p, axis], theta[p, axis], t[axis, low[p] : high[p]]
+            a, b, points = left[p, axis], right[p, axis], t[axis, low[p] : high[p]]
+            for power in range(c.size):
+                c[power] = 0.0
+                for degree in range(theta.shape[2]):
+                    c[power] += theta[p, axis, degree] * TO_POWERS[degree, power]
+            c0, c1, c2, c3, c4, c5 = c
             for i in range(values.size):
-                inside = a <= points[i] < b
-                values[i] += exponent(shape, 2 * (points[i] - a) / (b - a) - 1) if inside else -np.inf
+                s = 2 * (points[i] - a) / (b - a) - 1
+                inside = (a <= points[i]) & (points[i] < b)
+                values[i] += c0 + s * (c1 + s * (c2 + s * (c3 + s * (c4 + s * c5)))) if inside else -np.inf
+        level = height[p]
         for i in range(values.size):
-            if values[i] > -np.inf:
-                out[owner[p], low[p] + i] += height[p] * factor[low[p] + i] * (np.exp(values[i]) if values[i] else 1.0)
+            total[i] += level * scales[i] * quick_exp(values[i]) if values[i] > _UNDERFLOW else 0.0
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"afn", "contract", "arcp"}, error_model="numpy")
@@ -181,7 +187,8 @@ class Boxes(Law):
         least, out = np.maximum(slopes.min(axis=0), slopes.max(axis=0) - 690), np.zeros((prod(self.shape), len(x)))
         for (t, p, height), factor in zip(self._placed(x), np.exp(slopes - least), strict=True):
             _add_density(t, factor, p.left, p.right, p.theta, height, p.owner, out)
-        return log(out) + least
+        with np.errstate(divide="ignore"):
+            return np.add(np.log(out, out=out), least, out=out)
 
     def _masses(self, x: np.ndarray) -> np.ndarray:
         """The same for the cdf."""
@@ -193,12 +200,13 @@ class Boxes(Law):
 
     def _table(self, x: np.ndarray, cumulative: bool) -> np.ndarray:
         """The log density or the cdf of every member at every row of x: points × members."""
-        order, values = np.argsort(x[:, 0]), np.empty((len(x), prod(self.shape)))
+        order, values = np.argsort(x[:, 0]), np.empty((prod(self.shape), len(x)))
 
         def fill(part: slice) -> None:
-            values[order[part]] = (self._masses if cumulative else self._log_densities)(x[order[part]]).T
+            values[:, part] = (self._masses if cumulative else self._log_densities)(x[order[part]])
 
         threaded(fill, blocks(len(x), min(self.pieces.owner.size, 4000), 1 << 20))
+        values = values.take(np.argsort(order), axis=1).T
         values[np.isnan(x).any(axis=1)] = np.nan
         return values
 

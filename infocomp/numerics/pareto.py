@@ -67,7 +67,7 @@ def _sums(log_ratios: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def leave_one_out(parts: Iterable[np.ndarray], powers: np.ndarray, draws: int, r_eff: float = 1.0) -> np.ndarray:
-    """Rows of each observation's log predictive density without it and with it, Pareto k, and ln Σ ratio.
+    """Rows of each observation's log predictive density without it and with it, and Pareto k.
 
     `parts` are log-likelihoods, some draws × all observations. The posterior has each likelihood to its power.
     """
@@ -93,7 +93,7 @@ def leave_one_out(parts: Iterable[np.ndarray], powers: np.ndarray, draws: int, r
         shape = np.where(np.isnan(shape), np.where(even, 0.0, np.inf), shape)
         # A draw under which an observation is impossible has an infinite ratio, so no weights exist.
         average = plain - np.log(draws)
-        return np.array([np.where(weight < np.inf, score - weight, average), average, shape, weight])
+        return np.array([np.where(weight < np.inf, score - weight, average), average, shape])
 
     seen = 0
     for part in parts:

@@ -87,8 +87,12 @@ def shaped_scores(
     log_prior: np.ndarray,
     first: np.ndarray,
     sums: np.ndarray,
+    modes: np.ndarray,
 ) -> np.ndarray:
-    """The same for each degree, piece[j, i, degree]. Tempered sums of Legendre polynomials are added to `sums`."""
+    """The same for each degree, piece[j, i, degree]. Tempered sums of Legendre polynomials are added to `sums`.
+
+    `modes[j, i, degree]` gets the best coefficients.
+    """
     m, degrees = edges.size, sd.size
     piece, best = np.full((m, m, degrees + 1), -np.inf), start.copy()
     thetas = np.zeros((degrees, degrees))
@@ -115,6 +119,9 @@ def shaped_scores(
                 for r in range(p + 2):
                     sums[j, i, p] += FROM_POWERS[p, r] * running[r]
             log_integrals(sums[j, i], running[0], sd, thetas, factor, work, piece[j, i])
+            for p in range(degrees):
+                for r in range(p + 1):
+                    modes[j, i, p + 1, r] = thetas[p, r]
             flat = flat_score(running[0], width, concentration) - constant + cut[j]
             top[i] = -np.inf
             for p in range(degrees + 1):

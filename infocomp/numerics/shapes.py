@@ -23,6 +23,10 @@ FROM_POWERS = np.array(
         for p in range(1, MAX_DEGREE + 1)
     ]
 )
+# Row p has the coefficients of the powers of t in the polynomial of degree p + 1.
+TO_POWERS = np.array(
+    [np.pad(legendre.leg2poly(np.eye(p + 1)[p]), (0, MAX_DEGREE - p)) for p in range(1, MAX_DEGREE + 1)]
+)
 
 
 def log_normaliser(theta: np.ndarray) -> np.ndarray:
@@ -49,6 +53,17 @@ def exponent(theta: np.ndarray, t: float) -> float:
     return total
 
 
+@numba.njit(cache=True, inline="always")
+def quick_exp(x: float) -> float:
+    """exp(x) to 11 digits for |x| < 700, by its series at x/2048 and squaring. A loop of it vectorises."""
+    r = x * (1 / 2048)
+    high = 1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800)))))
+    power = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * high)))))
+    for _ in range(11):
+        power *= power
+    return power
+
+
 @numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _newton(
     sums: np.ndarray, n: float, sd: np.ndarray, degree: int, theta: np.ndarray, factor: np.ndarray, work: np.ndarray
@@ -72,7 +87,7 @@ def _newton(
                 mass[q] += theta[p] * BASIS[p, q]
         total = 0.0
         for q in range(32):
-            mass[q] = WEIGHTS[q] * np.exp(mass[q])
+            mass[q] = WEIGHTS[q] * quick_exp(mass[q])
             total += mass[q]
         log_lik, penalty = -n * np.log(total), 0.0
         for p in range(degree):
@@ -154,32 +169,44 @@ def all_integrals(sums: np.ndarray, n: np.ndarray, sd: np.ndarray) -> np.ndarray
     return out
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True, nogil=True, error_model="numpy")
 def _modes(
     sums: np.ndarray,
     n: np.ndarray,
     sd: np.ndarray,
     degrees: np.ndarray,
     theta: np.ndarray,
-    factors: np.ndarray,
+    roots: np.ndarray,
     log_lik: np.ndarray,
 ) -> None:
-    work = np.zeros((3, 32))
+    work, factor = np.zeros((3, 32)), np.zeros((sd.size, sd.size))
     for i in range(n.size):
         if degrees[i]:
-            log_lik[i] = _newton(sums[i], n[i], sd, degrees[i], theta[i], factors[i], work)[1]
+            factor[:] = 0.0
+            for p in range(sd.size):
+                factor[p, p] = 1.0
+            log_lik[i] = _newton(sums[i], n[i], sd, degrees[i], theta[i], factor, work)[1]
+        # The root is the inverse of the factor's transpose.
+        for column in range(degrees[i]):
+            for p in range(column, -1, -1):
+                entry = 1.0 if p == column else 0.0
+                for r in range(p + 1, column + 1):
+                    entry -= factor[r, p] * roots[i, r, column]
+                roots[i, p, column] = entry / factor[p, p]
 
 
 def posteriors(
-    sums: np.ndarray, n: np.ndarray, sd: np.ndarray, degrees: np.ndarray
+    sums: np.ndarray, n: np.ndarray, sd: np.ndarray, degrees: np.ndarray, starts: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each row, at its own degree: the mode, a root of the covariance, and the mean tempered log-likelihood."""
-    theta, log_lik = np.zeros((n.size, sd.size)), np.zeros(n.size)
-    factors = np.tile(np.eye(sd.size), (n.size, 1, 1))
+    """For each row, at its own degree: the mode, a root of the covariance, and the mean tempered log-likelihood.
+
+    `starts` are points near the modes.
+    """
+    theta, log_lik = np.zeros((n.size, sd.size)) if starts is None else starts.copy(), np.zeros(n.size)
+    roots = np.zeros((n.size, sd.size, sd.size))
     if not sd.size:
-        return theta, factors, log_lik
+        return theta, roots, log_lik
     _modes(
-        np.ascontiguousarray(sums), np.ascontiguousarray(n), sd, np.ascontiguousarray(degrees), theta, factors, log_lik
+        np.ascontiguousarray(sums), np.ascontiguousarray(n), sd, np.ascontiguousarray(degrees), theta, roots, log_lik
     )
-    roots = np.linalg.inv(factors).swapaxes(1, 2) * (np.arange(sd.size) < degrees[:, None])[..., None]
     return theta, roots, log_lik - (degrees - ((roots / sd[:, None]) ** 2).sum(axis=(1, 2))) / 2

@@ -36,6 +36,8 @@ LEAST_PROPOSALS = 500
 LIGHT_WEIGHT, FINITE_VARIANCE, HEAVIEST_SHARE = 8, 0.5, 0.002
 # Within this many times a peak's squared reach, zero density is an edge. Beyond, it is taken for overflow.
 EDGE_REACH = 3
+# However even the weights are, this share of one proposal's mass may lie where none has been.
+UNSEEN = 0.1
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,8 @@ class _Proposals:
         control = np.expm1(proposal.core.log_density(y) - proposal.log_density(y))
         series = weights - np.cov(weights, control)[0, 1] / control.var(ddof=1) * control
         # What no proposal has reached may hold about as much as the heaviest one does.
-        error = series.std() / np.sqrt(series.size) + max(series.max() - 1, 0.0) / series.size
-        return float(log_mean_exp(self.log_weights) + np.log(series.mean())), float(error) + 1e-9
+        error = series.std() / np.sqrt(series.size) + max(series.max() - 1, UNSEEN) / series.size
+        return float(log_mean_exp(self.log_weights) + np.log(series.mean())), float(error)
 
 
 def applies(target: Target, run: Run) -> bool:

@@ -64,7 +64,7 @@ def _replicate(
 ) -> tuple[float, tuple[Doubt, ...]]:
     rng = np.random.default_rng(seed)
     weights = whole.problem.observations.resampled(rng)
-    found = refit(whole.problem, whole.complexity.lam, weights, run.but(rng=rng, progressbar=False), whole)
+    found = refit(whole.problem, whole.complexity.lam, weights, run.but(rng=rng), whole)
     return _reach(_draws(found, target), estimate, level), found.complexity.doubts
 
 
@@ -125,7 +125,7 @@ def coverage(
             raise ValueError(
                 f"A joint region of {estimate.size} numbers needs more draws. Name a target, or raise draws."
             )
-        work = partial(_replicate, start, target, level, estimate, run)
+        work = partial(_replicate, start, target, level, estimate, run.on(executor))
         outcomes = dict(completed(work, seeds[:count], executor, run, f"Bootstrap at λ = {lam:.3g}"))
         good = {i: outcome for i, outcome in outcomes.items() if not isinstance(outcome, BaseException)}
         if len(good) < count:

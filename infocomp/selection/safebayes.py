@@ -1,5 +1,6 @@
 """SafeBayes (Grünwald 2012): the λ whose posteriors best predict each observation from those before it."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ from scipy.special import log_softmax
 
 from infocomp import checks
 from infocomp.checks import Unsupported
-from infocomp.core.capabilities import Sequential, offers
+from infocomp.core.capabilities import Nonparametric, Sequential, offers
 from infocomp.core.doubts import Doubt, Kind, explain
 from infocomp.core.model import BLOCK, Posterior, Problem
 from infocomp.core.run import Run
 from infocomp.core.solve import refit
+from infocomp.numerics.indices import blocks
 from infocomp.numerics.logspace import logsumexp, times
 from infocomp.numerics.montecarlo import mcse
 from infocomp.numerics.pareto import HEAVY_TAIL, tail_shape
@@ -20,6 +22,14 @@ from infocomp.selection.curve import Curve
 
 # Draws are reweighted from prefix to prefix until their effective size falls to this share.
 KEPT_SHARE = 0.25
+# From this many observations on, a class of densities is refitted only when they have grown by this factor.
+MANY, GROWTH = 2000, 3
+# The first of those fits has at least this many observations, and each has this many draws in a chain.
+LEAST_PREFIX, SPARSE_DRAWS = 4, 100
+# A density's excess loss falls as n to this power: ⅔ for histograms, and up to 1 for polynomials.
+RATE = 0.75
+# The most nats that count of one observation's gain between two fits.
+MOST_GAIN = 5.0
 
 
 def looks_sorted(values: np.ndarray) -> bool:
@@ -90,6 +100,36 @@ def _sampled(
     return terms, variances
 
 
+@np.errstate(invalid="ignore")
+def _extrapolated(
+    problem: Problem, lam: float, loss: str, order: np.ndarray, run: Run
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same from a few refits. A term is the loss under the last of them, less what was learnt since.
+
+    What was learnt is extrapolated from the gain of that fit over the one before. The noise of that gain stands for
+    the error, twice: once as it is, and once for what the observations since then would have changed.
+    """
+    n, observations = order.size, problem.observations
+    terms, variances, earlier = np.full(n, np.nan), np.zeros(n), None
+    starts = [int(n / GROWTH**k) for k in range(int(np.log(n / LEAST_PREFIX) / np.log(GROWTH)), -1, -1)]
+
+    def scored(posterior: Posterior, rows: np.ndarray) -> tuple[np.ndarray, float]:
+        even, parts = np.full((run.size, 1), -np.log(run.size)), blocks(rows.size, run.size, BLOCK // 4)
+        found = [_losses(posterior, loss, rows[part], posterior.pointwise(rows[part]), even) for part in parts]
+        return np.concatenate([losses for losses, _ in found]), np.sqrt([v for _, v in found]).sum() ** 2
+
+    for start, stop in pairwise(starts):
+        posterior, rows = refit(problem, lam, observations.weights_of(order[:start]), run), order[start:stop]
+        if earlier is not None:
+            (now, variance), (before, _) = scored(posterior, rows), scored(earlier, rows)
+            # Far outliers, whose losses differ by much, say nothing of the rate of learning.
+            gains = np.clip(before - now, -MOST_GAIN, MOST_GAIN)
+            learnt = gains * (1 - (start / np.arange(start, stop)) ** RATE) / (GROWTH**RATE - 1)
+            terms[start:stop], variances[start:stop] = now - learnt, variance / rows.size + 2 * learnt**2
+        earlier = posterior
+    return terms, variances
+
+
 def safebayes(
     problem: Problem, lams: np.ndarray, run: Run, *, loss: str = "r-log", order: Any = "auto", skip: int | None = None
 ) -> Curve:
@@ -117,6 +157,9 @@ def safebayes(
         exact = [problem.sequential(lam, loss, one) for one in orders] if offers(problem, Sequential) else [None]
         if all(exact):
             return np.array([(found[0], np.zeros(n)) for found in exact if found])
+        if n >= MANY and offers(problem.model, Nonparametric):
+            sparse = run.by_default(draws=SPARSE_DRAWS)
+            return np.array([_extrapolated(problem, lam, loss, one, sparse) for one in orders])
         if not start:
             try:
                 start.append((0, refit(problem, lam, np.zeros(problem.record.n), run)))

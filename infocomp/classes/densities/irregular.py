@@ -72,6 +72,7 @@ class Partitions:
         # The dearest extra piece there can be, so that no piece is dropped that a dear cut would have saved.
         tilt = float(np.diff(by_count[1:]).min()) if m > 2 else 0.0
         first, self.sums = np.zeros(m, dtype=np.int64), np.zeros((m, m, prior.sd.size))
+        self.modes = np.zeros((m, m, prior.sd.size + 1, prior.sd.size))
         if prior.sd.size:
             bounds = np.where(cuts.x >= grid.support[1], placed.t.size, np.searchsorted(placed.t, edges))
             powers = beta * power_sums(placed.t, placed.weights, bounds, edges)
@@ -86,6 +87,7 @@ class Partitions:
                 prior.log_degree,
                 first,
                 self.sums,
+                self.modes,
             )
             piece = self.by_degree.max(axis=2) if maximise else logsumexp(self.by_degree, axis=2)
         else:
@@ -127,12 +129,15 @@ class Partitions:
     def _count(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return self.beta * (self.cuts.below[j] - self.cuts.below[i])
 
+    def _posteriors(self, i: np.ndarray, j: np.ndarray, degree: np.ndarray) -> tuple[np.ndarray, ...]:
+        return shapes.posteriors(self.sums[j, i], self._count(i, j), self.prior.sd, degree, self.modes[j, i, degree])
+
     def _shaped(self, i: np.ndarray, j: np.ndarray, weight: np.ndarray, least: float) -> tuple[np.ndarray, ...]:
         """Split pieces by degree: i, j, weight, mode and mean tempered log-likelihood of each shape."""
         weight = weight[:, None] * self._degree_weights(i, j)
         rows, degree = np.nonzero(weight > least)
         i, j = i[rows], j[rows]
-        theta, _, log_lik = shapes.posteriors(self.sums[j, i], self._count(i, j), self.prior.sd, degree)
+        theta, _, log_lik = self._posteriors(i, j, degree)
         return i, j, weight[rows, degree], theta, log_lik
 
     def mean_log_lik(self) -> float:
@@ -189,7 +194,7 @@ class Partitions:
         if self.prior.sd.size:
             degree = choose_each(self._degree_weights(i, j), rng)
             _, one, same = np.unique((i * self.edges.size + j) * 8 + degree, return_index=True, return_inverse=True)
-            modes, roots, _ = shapes.posteriors(self.sums[j[one], i[one]], n[one], self.prior.sd, degree[one])
+            modes, roots, _ = self._posteriors(i[one], j[one], degree[one])
             theta = modes[same] + np.einsum(
                 "iab,ib->ia", roots[same], rng.standard_normal((i.size, self.prior.sd.size))
             )
