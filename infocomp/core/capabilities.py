@@ -118,6 +118,14 @@ class Sampling(Protocol):
 
 
 @runtime_checkable
+class DrawsAlone(Protocol):
+    """An exact problem that saves time if only its draws are wanted."""
+
+    def draws_alone(self, lam: float, run: Run) -> Posterior:
+        """Its complexity is unknown, and its predictive is the mean of the draws."""
+
+
+@runtime_checkable
 class TwoPartCode(Protocol):
     """A problem that MDL applies to."""
 

@@ -5,6 +5,7 @@ import numpy as np
 from infocomp.checks import Unsupported
 from infocomp.core.arrays import LeftOut
 from infocomp.core.capabilities import (
+    DrawsAlone,
     ExactLeaveOneOut,
     Rebuildable,
     Sampled,
@@ -51,6 +52,13 @@ def refit(problem: Problem, lam: float, weights: np.ndarray, run: Run, start: Po
     """Gibbs draws under other weights, as cheaply as possible. `start` is a nearby posterior."""
     weighted = problem.weighted(weights)
     return weighted.warm_start(lam, run, start) if offers(weighted, Sampling) else weighted.gibbs(lam, run)
+
+
+def redraw(problem: Problem, lam: float, weights: np.ndarray, run: Run, start: Posterior | None = None) -> Posterior:
+    """The same, for a caller that needs no exact predictive."""
+    if isinstance(problem, DrawsAlone):
+        return problem.weighted(weights).draws_alone(lam, run)  # type: ignore[attr-defined]
+    return refit(problem, lam, weights, run, start)
 
 
 def left_out(problem: Problem, lam: float, estimator: str) -> LeftOut | None:

@@ -11,7 +11,7 @@ from infocomp.core.capabilities import Nonparametric, offers
 from infocomp.core.doubts import Doubt, Kind
 from infocomp.core.model import BLOCK, Posterior, Problem
 from infocomp.core.run import Run
-from infocomp.core.solve import left_out, refit
+from infocomp.core.solve import left_out, redraw
 from infocomp.diagnostics.loo import Scores, importance_scores, rescore
 from infocomp.numerics.indices import blocks
 from infocomp.numerics.logspace import times
@@ -34,17 +34,18 @@ def _batch_sums(posterior: Posterior, powers: np.ndarray) -> tuple[np.ndarray, n
     def add(part: np.ndarray, rows: np.ndarray, batches: np.ndarray, some: slice) -> None:
         values = part[:, some] - scale[rows[some]]
         ratios = np.exp(times(-powers[rows[some]], values))
+        firsts = np.flatnonzero(np.diff(batches, prepend=-1))
         for total, terms in zip(sums, (ratios, np.exp(values) * ratios, ratios * ratios), strict=True):
-            total[:, rows[some]] += batches @ terms
+            total[batches[firsts, None], rows[some]] += np.add.reduceat(terms, firsts)
 
-    membership = 1.0 * (np.arange(posterior.size) * BATCHES // posterior.size == np.arange(BATCHES)[:, None])
+    membership = np.arange(posterior.size) * BATCHES // posterior.size
     for block, parts in posterior.pointwise_blocks():
         rows, seen = np.arange(powers.size)[block], 0
         for part in parts:
             if not seen:
                 scale[rows] = part[0]
-            work = partial(add, part, rows, membership[:, seen : seen + len(part)])
-            threaded(work, blocks(rows.size, len(part), 1 << 17))
+            work = partial(add, part, rows, membership[seen : seen + len(part)])
+            threaded(work, blocks(rows.size, len(part), 1 << 16))
             seen += len(part)
     return sums, scale
 
@@ -84,7 +85,7 @@ def leave_one_out(problem: Problem, lams: np.ndarray, run: Run, *, max_refits: i
         if exact := left_out(problem, lam, "gibbs"):
             scores, error = Scores.exact(exact), 0.0
         else:
-            posterior = refit(problem, lam, weights, run, posterior)
+            posterior = redraw(problem, lam, weights, run, posterior)
             with run.progress(f"Importance sampling at λ = {lam:.3g}"):
                 scores, error = _importance_sampled(posterior, lam)
             worst = scores.doubtful[np.argsort(-scores.pareto_k[scores.doubtful])][:max_refits]

@@ -13,7 +13,7 @@ from infocomp.core.capabilities import Nonparametric, Sequential, offers
 from infocomp.core.doubts import Doubt, Kind, explain
 from infocomp.core.model import BLOCK, Posterior, Problem
 from infocomp.core.run import Run
-from infocomp.core.solve import refit
+from infocomp.core.solve import redraw
 from infocomp.numerics.indices import blocks
 from infocomp.numerics.logspace import logsumexp, times
 from infocomp.numerics.montecarlo import mcse
@@ -22,8 +22,8 @@ from infocomp.selection.curve import Curve
 
 # Draws are reweighted from prefix to prefix until their effective size falls to this share.
 KEPT_SHARE = 0.25
-# From this many observations on, a class of densities is refitted only when they have grown by this factor.
-MANY, GROWTH = 2000, 3
+# From this many observations on, a class of densities is by default refitted only this often at each λ.
+MANY, FEW_REFITS = 2000, 8
 # The first of those fits has at least this many observations, and each has this many draws in a chain.
 LEAST_PREFIX, SPARSE_DRAWS = 4, 100
 # A density's excess loss falls as n to this power: ⅔ for histograms, and up to 1 for polynomials.
@@ -80,7 +80,7 @@ def _sampled(
     while i < n:
         if carried is None:
             prefix = observations.weights_of(order[:i])
-            posterior, carried = refit(problem, lam, prefix, run, posterior), np.zeros((run.size, 1))
+            posterior, carried = redraw(problem, lam, prefix, run, posterior), np.zeros((run.size, 1))
             if settled and posterior.complexity.doubts:
                 shaky.append(posterior.complexity.doubts)
         assert posterior is not None
@@ -102,7 +102,7 @@ def _sampled(
 
 @np.errstate(invalid="ignore")
 def _extrapolated(
-    problem: Problem, lam: float, loss: str, order: np.ndarray, run: Run
+    problem: Problem, lam: float, loss: str, order: np.ndarray, refits: int, run: Run
 ) -> tuple[np.ndarray, np.ndarray]:
     """The same from a few refits. A term is the loss under the last of them, less what was learnt since.
 
@@ -110,8 +110,8 @@ def _extrapolated(
     the error, twice: once as it is, and once for what the observations since then would have changed.
     """
     n, observations = order.size, problem.observations
-    terms, variances, earlier = np.full(n, np.nan), np.zeros(n), None
-    starts = [int(n / GROWTH**k) for k in range(int(np.log(n / LEAST_PREFIX) / np.log(GROWTH)), -1, -1)]
+    terms, variances, earlier, growth = np.full(n, np.nan), np.zeros(n), None, 1.0
+    starts = np.unique(np.geomspace(min(LEAST_PREFIX, n), n, refits + 1).round().astype(int))
 
     def scored(posterior: Posterior, rows: np.ndarray) -> tuple[np.ndarray, float]:
         even, parts = np.full((run.size, 1), -np.log(run.size)), blocks(rows.size, run.size, BLOCK // 4)
@@ -119,19 +119,26 @@ def _extrapolated(
         return np.concatenate([losses for losses, _ in found]), np.sqrt([v for _, v in found]).sum() ** 2
 
     for start, stop in pairwise(starts):
-        posterior, rows = refit(problem, lam, observations.weights_of(order[:start]), run), order[start:stop]
+        posterior, rows = redraw(problem, lam, observations.weights_of(order[:start]), run), order[start:stop]
         if earlier is not None:
             (now, variance), (before, _) = scored(posterior, rows), scored(earlier, rows)
             # Far outliers, whose losses differ by much, say nothing of the rate of learning.
             gains = np.clip(before - now, -MOST_GAIN, MOST_GAIN)
-            learnt = gains * (1 - (start / np.arange(start, stop)) ** RATE) / (GROWTH**RATE - 1)
+            learnt = gains * (1 - (start / np.arange(start, stop)) ** RATE) / (growth**RATE - 1)
             terms[start:stop], variances[start:stop] = now - learnt, variance / rows.size + 2 * learnt**2
-        earlier = posterior
+        earlier, growth = posterior, stop / start
     return terms, variances
 
 
 def safebayes(
-    problem: Problem, lams: np.ndarray, run: Run, *, loss: str = "r-log", order: Any = "auto", skip: int | None = None
+    problem: Problem,
+    lams: np.ndarray,
+    run: Run,
+    *,
+    loss: str = "r-log",
+    order: Any = "auto",
+    skip: int | None = None,
+    max_refits: int | None = None,
 ) -> Curve:
     """See `select_lambda` for the options."""
     loss = checks.choice(str(loss).lower(), "loss", ["r-log", "i-log", "predictive"])
@@ -140,6 +147,10 @@ def safebayes(
     n = given.size
     if loss == "predictive" and problem.record.measure == "loss":
         raise Unsupported('A general loss has no predictive density. Use loss="r-log" or "i-log".')
+    if offers(problem.model, Nonparametric) and (max_refits is not None or n >= MANY):
+        max_refits = checks.count(FEW_REFITS if max_refits is None else max_refits, "max_refits", least=2, most=10**6)
+    elif max_refits is not None:
+        raise TypeError("max_refits= is not an option of method='safebayes', except for a class of densities.")
     if isinstance(order, str):
         checks.choice(order, "order", ["auto", "given", "shuffled"])
         shuffles = int(
@@ -157,12 +168,12 @@ def safebayes(
         exact = [problem.sequential(lam, loss, one) for one in orders] if offers(problem, Sequential) else [None]
         if all(exact):
             return np.array([(found[0], np.zeros(n)) for found in exact if found])
-        if n >= MANY and offers(problem.model, Nonparametric):
+        if max_refits:
             sparse = run.by_default(draws=SPARSE_DRAWS)
-            return np.array([_extrapolated(problem, lam, loss, one, sparse) for one in orders])
+            return np.array([_extrapolated(problem, lam, loss, one, max_refits, sparse) for one in orders])
         if not start:
             try:
-                start.append((0, refit(problem, lam, np.zeros(problem.record.n), run)))
+                start.append((0, redraw(problem, lam, np.zeros(problem.record.n), run)))
             except Unsupported:
                 # An improper prior has no draws, so scoring starts once there are data enough.
                 start.append((max(n // 4, 1), None))
@@ -193,4 +204,5 @@ def safebayes(
         return n * (each - each[best]).var(axis=2).mean(axis=1)
 
     notes = {"loss": loss, "order": described, "left_out": int((~kept).sum(axis=1).max())}
+    notes |= {"max_refits": max_refits} if max_refits else {}
     return Curve.minimised(lams, points, paired_variance, doubts, **notes)

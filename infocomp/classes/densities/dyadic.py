@@ -11,13 +11,14 @@ from math import comb
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import betaln, digamma, log_softmax
+from scipy.special import betaln, digamma, log_softmax, poch
 
 from infocomp.classes.densities.base import DensityModel, kept_data
 from infocomp.classes.densities.cube import Cube
 from infocomp.classes.densities.data import COMPANY_WEIGHT, HEAVY
 from infocomp.classes.densities.posterior import DensityPosterior
 from infocomp.classes.exact import ExactProblem
+from infocomp.core.arrays import LeftOut
 from infocomp.core.origin import Data, DataRecord
 from infocomp.core.quantities import APPROXIMATION, Complexity
 from infocomp.core.run import Run
@@ -25,12 +26,16 @@ from infocomp.laws.base import Law
 from infocomp.laws.boxes import Pieces
 from infocomp.laws.columns import Column
 from infocomp.numerics import shapes
+from infocomp.numerics.indices import blocks
 from infocomp.numerics.logspace import choose_each, combined, times
+from infocomp.numerics.threads import threaded
 
 STOP = 0.5
 # More than the prior gives to halving along any one axis.
 LIKELY = 0.3
 MAX_DEGREE = 2
+# Up to this tempered weight, the ratios of exact leave-one-out scores stay within floating point.
+MOST_POWER = 8
 # The most boxes in a class, for flat leaves and for shaped ones.
 MAX_BOXES = {False: 2_000_000, True: 40_000}
 
@@ -139,6 +144,7 @@ class DyadicProblem(ExactProblem):
         log_degree = log_softmax(self.model.prior.log_degree[: self.sd.size + 1])
         for level, moments in self._moments(beta).items():
             n = moments[..., 0]
+            held = n > 0
             sums = self._legendre_sums(level, moments)
             leaf = np.zeros(n.shape)
             degree = np.ones((*moments.shape[:-1], 0, 1))
@@ -151,12 +157,14 @@ class DyadicProblem(ExactProblem):
             for axis in range(d if sum(level) < self.depth else 0):
                 finer: _Boxes = solved[_finer(level, axis)]
                 left, right = _halves(finer.n, axis)
-                split = betaln(a + left, a + right) - betaln(a, a) + n * np.log(2)
+                split = np.zeros(n.shape)
+                split[held] = betaln(a + left[held], a + right[held]) - betaln(a, a) + n[held] * np.log(2)
                 if self.cube.single_rows:
                     # A box is not halved if one heavy row, or a few, hold much of its weight.
                     split[moments[..., -1] * (1 + COMPANY_WEIGHT) ** 2 > n**2] = -np.inf
                 options.append(np.log((1 - STOP) / d) + split + np.add(*_halves(finer.total, axis)))
-            choices = np.stack(options, axis=-1)
+            # In memory the options come first, since sums along a short last axis are slow.
+            choices = np.moveaxis(np.array(options), 0, -1)
             choices = _only_likely(choices, pilot[level].choice) if pilot else choices
             solved[level] = _Boxes(n, sums, *combined(choices, maximise), degree)
         return solved
@@ -230,20 +238,59 @@ class DyadicProblem(ExactProblem):
             pieces.append(self._pieces(level, index, theta, mass, owner))
         return pieces, log_lik
 
+    def _searched(self, lam: float, maximise: bool) -> dict[Level, _Boxes]:
+        effective = self.model.searched_at(1 / lam, self.cube.dispersion)
+        return self._solve(1 / lam, maximise, self._solve(effective, maximise) if effective < 1 / lam else None)
+
+    def _drawn(
+        self, solved: dict[Level, _Boxes], complexity: Complexity, mean: list[Pieces], run: Run
+    ) -> DensityPosterior:
+        drawn, log_lik = self._draw(solved, run)
+        counts = np.bincount(np.concatenate([piece.owner for piece in drawn]))
+        log_lik = complexity.lam * log_lik + self.log_slope
+        found = DensityPosterior.of(self, complexity, mean, drawn, {"pieces": counts}, log_lik, run)
+        found.notes, found.margins = {"depth": self.depth}, self.cube.margins
+        return found
+
+    def leave_one_out(self, lam: float, estimator: str) -> LeftOut | None:
+        """For flat boxes. Another weight at one point changes Z only through the boxes that hold it."""
+        a, d, powers = self.model.prior.concentration, len(self.axes), self.observations.each / lam
+        if self.sd.size or self.cube.resolution or estimator != "gibbs" or powers.max() > MOST_POWER:
+            return None
+        solved, digits = self._searched(lam, False), (self.u * 2**self.depth).astype(np.int64)
+
+        def rising(x: np.ndarray, power: np.ndarray) -> np.ndarray:
+            """Γ(x + δ)/Γ(x), where δ takes the point out, puts it back untempered, or adds it once more."""
+            without = poch(x, -power)
+            return np.array([without, without * (x - power), x])
+
+        def scores(rows: slice) -> np.ndarray:
+            power = powers[rows]
+            below: dict[Level, np.ndarray] = {}
+            doubling = 2.0 ** np.array([-power, 1 - power, np.ones(power.size)])
+            for level in reversed(self._levels()):
+                at = tuple(digits[axis, rows] >> (self.depth - bits) for axis, bits in enumerate(level))
+                n, (stop, *splits) = solved[level].n[at], np.moveaxis(solved[level].choice, -1, 0)
+                halved = sum(split[at] * below[_finer(level, axis)] for axis, split in enumerate(splits))
+                ratios = stop[at] + halved * doubling / rising(2 * a + n, power)
+                below[level] = ratios * rising(a + n, power)
+            return np.log([ratios[1] / ratios[0], ratios[2], ratios[0]])
+
+        elpd, lppd, change = np.concatenate(threaded(scores, blocks(powers.size, len(solved) * d, 1 << 20)), axis=1)
+        log_z, slopes = solved[(0,) * d].total.item() + self.log_slope / lam, self.cube.log_slopes
+        return LeftOut(elpd + slopes, lppd + slopes, log_z + change - powers * slopes)
+
+    def draws_alone(self, lam: float, run: Run) -> DensityPosterior:
+        return self._drawn(self._searched(lam, False), Complexity.unknown(lam), [], run)
+
     def solved(self, lam: float, estimator: str, run: Run) -> DensityPosterior:
-        effective, maximise = self.model.searched_at(1 / lam, self.cube.dispersion), estimator == "mdl"
-        solved = self._solve(1 / lam, maximise, self._solve(effective, maximise) if effective < 1 / lam else None)
+        solved = self._searched(lam, estimator == "mdl")
         tempered, mean = self._average(solved)
         total = solved[(0,) * len(self.axes)].total.item() - self.cube.code_length
         log_z = total + self.log_slope / lam if estimator == "gibbs" else None
         complexity = Complexity.exact(lam, -lam * tempered - self.log_slope, tempered - total, log_z)
-        drawn, log_lik = self._draw(solved, run)
-        counts = np.bincount(np.concatenate([piece.owner for piece in drawn]))
-        complexity = complexity.labelled(APPROXIMATION) if self.sd.size else complexity
-        log_lik = lam * log_lik + self.log_slope
-        found = DensityPosterior.of(self, complexity, mean, drawn, {"pieces": counts}, log_lik, run)
+        found = self._drawn(solved, complexity.labelled(APPROXIMATION) if self.sd.size else complexity, mean, run)
         found.method = f"{'max' if estimator == 'mdl' else 'sum'}-product on dyadic boxes"
-        found.notes, found.margins = {"depth": self.depth}, self.cube.margins
         return found
 
 

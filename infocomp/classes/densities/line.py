@@ -9,12 +9,12 @@ import numpy as np
 from infocomp.classes.densities import search
 from infocomp.classes.densities.base import LineProblem
 from infocomp.classes.densities.grid import Grid
-from infocomp.classes.densities.heaps import Heaping
+from infocomp.classes.densities.heaps import AtomMasses, Heaping
 from infocomp.classes.densities.irregular import Partitions
 from infocomp.classes.densities.posterior import DensityPosterior, Partition, Stems
 from infocomp.classes.densities.smoothing import without_steps
 from infocomp.core import two_stage
-from infocomp.core.quantities import APPROXIMATION, BOUND
+from infocomp.core.quantities import APPROXIMATION, BOUND, Complexity
 from infocomp.core.run import Run
 from infocomp.laws.boxes import Coordinate, Pieces
 from infocomp.numerics.logspace import choose
@@ -60,13 +60,45 @@ class IrregularProblem(LineProblem):
         options, found = self._search(grid, line, effective, maximise)
         return options, [fit if effective == beta else search.on_likely_cuts(fit, beta) for fit in found.values()]
 
-    def solved(self, lam: float, estimator: str, run: Run) -> DensityPosterior:
+    def _searched(self, lam: float, maximise: bool) -> tuple[Grid, list[Any], list[Partitions], AtomMasses | None]:
+        """The grid of what is no atom, the coordinates, a fit on those that count, and the atoms."""
         grid, line, atoms = self.grid, self.line, None
         if self.heaping:
             heaping, grid, line = self.heaping
             rest, atoms = heaping.split(self.grid.data, 1 / lam)
             grid = replace(grid, data=rest)
-        options, fits = self._partitions(grid, line, 1 / lam, estimator == "mdl")
+        return grid, *self._partitions(grid, line, 1 / lam, maximise), atoms
+
+    def _drawn(
+        self,
+        complexity: Complexity,
+        mean: list[Pieces],
+        shares: dict[Partitions, float],
+        coordinates: list[Any],
+        atoms: AtomMasses | None,
+        run: Run,
+    ) -> DensityPosterior:
+        """`shares` has the log weight of each coordinate's fit."""
+        which = choose(np.array(list(shares.values())), run.size, run.rng)
+        drawn, counts, log_lik = [], np.zeros(run.size, dtype=int), np.zeros(run.size)
+        for c, fit in enumerate(shares):
+            if (owners := np.flatnonzero(which == c)).size:
+                parts, counts[owners], log_lik[owners] = fit.draw(coordinates, owners, run.rng)
+                drawn += parts
+        posterior = DensityPosterior.of(self, complexity, mean, drawn, {"pieces": counts}, log_lik, run)
+        if atoms and self.heaping:
+            (masses, more), heaping = atoms.draw(run.size, run.rng), self.heaping[0]
+            posterior.log_lik += complexity.lam * more
+            posterior.stems = Stems(heaping.warp.x, heaping.warp.y, heaping.left, heaping.right, atoms.mean, masses)
+        return posterior
+
+    def draws_alone(self, lam: float, run: Run) -> DensityPosterior:
+        grid, options, fits, atoms = self._searched(lam, False)
+        coordinates = [*((option,) for option in options), *grid.tail_coordinates]
+        return self._drawn(Complexity.unknown(lam), [], {fit: fit.log_z for fit in fits}, coordinates, atoms, run)
+
+    def solved(self, lam: float, estimator: str, run: Run) -> DensityPosterior:
+        grid, options, fits, atoms = self._searched(lam, estimator == "mdl")
         coordinates = [*((option,) for option in options), *grid.tail_coordinates]
         mean_log_lik = np.array(threaded(Partitions.mean_log_lik, fits))
         kl = mean_log_lik / lam - [fit.log_z for fit in fits]
@@ -76,14 +108,8 @@ class IrregularProblem(LineProblem):
         log_weights, complexity = two_stage.RULES[estimator](
             lam, np.full(len(fits), -np.log(len(options))), mean_log_lik, kl
         )
-        which = choose(log_weights, run.size, run.rng)
-        mean, drawn, counts, log_lik = [], [], np.zeros(run.size, dtype=int), np.zeros(run.size)
-        for c, (fit, share) in enumerate(zip(fits, np.exp(log_weights), strict=True)):
-            if share > 1e-6:
-                mean += fit.mean(coordinates, share)
-            if (owners := np.flatnonzero(which == c)).size:
-                parts, counts[owners], log_lik[owners] = fit.draw(coordinates, owners, run.rng)
-                drawn += parts
+        shares = {fit: share for fit, share in zip(fits, np.exp(log_weights), strict=True) if share > 1e-6}
+        mean = [part for parts in threaded(lambda fit: fit.mean(coordinates, shares[fit]), shares) for part in parts]
         best = fits[int(log_weights.argmax())]
         if self.model.prior.sd.size:
             complexity = complexity.labelled(APPROXIMATION)
@@ -92,14 +118,10 @@ class IrregularProblem(LineProblem):
                 mean = [without_steps(Pieces.joined(mean), grid, cuts, best.placed.coordinate, grid.data.total / lam)]
         elif estimator == "gibbs" and not self.model.cells:
             complexity = replace(complexity, log_z=replace(complexity.log_z, kind=BOUND))
-        posterior = DensityPosterior.of(self, complexity, mean, drawn, {"pieces": counts}, log_lik, run)
+        posterior = self._drawn(complexity, mean, dict(zip(fits, log_weights, strict=True)), coordinates, atoms, run)
         posterior.method, posterior.restricted = "sum-product", not self.model.cells
-        edges = best.cuts.x[best.best] if estimator == "mdl" else None
-        if atoms:
-            masses, more = atoms.draw(run.size, run.rng)
-            posterior.log_lik += lam * more
-            posterior.stems = Stems(heaping.warp.x, heaping.warp.y, heaping.left, heaping.right, atoms.mean, masses)
-            edges = None if edges is None else heaping.edges(edges)
-        if edges is not None:
+        if estimator == "mdl":
+            edges = best.cuts.x[best.best]
+            edges = self.heaping[0].edges(edges) if self.heaping else edges
             posterior.method, posterior.partition = "max-product", Partition(edges)
         return posterior

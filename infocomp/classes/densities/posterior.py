@@ -97,9 +97,10 @@ class DensityPosterior(Posterior[Any, Any]):
         log_lik: np.ndarray,
         run: Run,
     ) -> Self:
-        """Pieces too light to keep have been left out of `mean`, so it is normalised again."""
-        average = Pieces.joined(mean)
-        average, each = replace(average, mass=average.mass / average.mass.sum()), Pieces.joined(drawn)
+        """`mean` lacks its lightest pieces, so it is normalised again. If it has none, the draws' mean stands in."""
+        each = Pieces.joined(drawn)
+        average = Pieces.joined(mean) if mean else replace(each, owner=0 * each.owner)
+        average = replace(average, mass=average.mass / average.mass.sum())
         draws, tables = Draws(sizes, run.chains), (PieceTable.of(average), PieceTable.of(each, run.size))
         found = cls(problem, complexity, draws, log_lik, mean_pieces=tables[0], drawn_pieces=tables[1])
         found.statistics = {"draw_index": np.arange(run.size)}
