@@ -94,8 +94,9 @@ def gibbs(
         As in ``pm.sample``. The defaults are 4 chains of 1,000 draws after 400 tuning steps. An exact class has no
         sampler, and refuses `tune`, `target_accept` and `sampler`.
     sampler
-        For PyMC models. ``"auto"`` runs NUTS, and moves to SMC if its checks fail. ``"nuts"``, ``"smc"`` and
-        ``"pymc"`` (PyMC's step methods) force one route. ``fit.attrs["sampler"]`` names the one taken.
+        For PyMC models. ``"auto"`` tries an independence sampler, which suits posteriors close to a Gaussian, then
+        NUTS, then SMC, until one passes its checks. ``"nuts"``, ``"smc"`` and ``"pymc"`` (PyMC's step methods) force
+        one route. ``fit.attrs["sampler"]`` names the one taken. `tune` and `target_accept` apply to NUTS.
 
     Returns
     -------
@@ -195,6 +196,7 @@ def compile(model: Any = None, *, potentials: Mapping[str, str] | None = None, q
     """Compile a PyMC or Bambi model once, for use wherever a model is accepted.
 
     Every later λ, weight vector and refit reuses the compilation. After ``pm.set_data`` it is renewed by itself.
+    Machine code, which takes seconds to make, waits until a sampler needs it.
 
     Parameters
     ----------
@@ -206,7 +208,8 @@ def compile(model: Any = None, *, potentials: Mapping[str, str] | None = None, q
     compiled: Any = resolve(model, potentials)
     if not samples(compiled) or compiled.parts:
         raise checks.Unsupported(f"{compiled.name} is solved exactly and needs no compilation. Pass it as it is.")
-    compiled.build.target  # noqa: B018
+    with Run(progressbar=not quiet).progress("Compiling the model"):
+        compiled.build.target  # noqa: B018
     if not quiet:
         print(compiled.build.terms)
     return compiled

@@ -70,6 +70,13 @@ class SampledProblem(Problem):
         """The compiled density under this problem's weights."""
         return self.build.target if self.weights is None else self.build.target.weighted(self.weights)
 
+    def _target(self, run: Run) -> Target:
+        """The same, with a progress bar if it must be compiled first."""
+        if "target" not in vars(self.build):
+            with run.progress("Compiling the model"):
+                return self.target
+        return self.target
+
     @property
     def _notes(self) -> dict[str, Any]:
         tempered = ", ".join(term.name for term in self.build.terms.tempered)
@@ -104,12 +111,12 @@ class SampledProblem(Problem):
 
     @exclusive
     def gibbs(self, lam: float, run: Run) -> Posterior:
-        sample = routes.sample_posterior(self.target, self.build.prior, 1 / lam, run)
+        sample = routes.sample_posterior(self._target(run), self.build.prior, 1 / lam, run)
         return self._of_sample(sample, estimates.complexity(sample, self.build.prior, lam, run), run)
 
     @exclusive
     def log_normaliser(self, lam: float, run: Run) -> Complexity:
-        sample = routes.sample_posterior(self.target, self.build.prior, 1 / lam, run)
+        sample = routes.sample_posterior(self._target(run), self.build.prior, 1 / lam, run)
         return replace(Complexity.unknown(lam, sample.doubts), log_z=Quantity(*sample.log_z))
 
     @exclusive
@@ -120,21 +127,21 @@ class SampledProblem(Problem):
             return self._posterior(
                 Complexity.unknown(lam), prior.draw(run.size, run.rng), np.zeros(run.size), run.chains
             )
-        sample = routes.warm_start(self.target, prior, 1 / lam, run, start.unconstrained if start else None)
+        sample = routes.warm_start(self._target(run), prior, 1 / lam, run, start.unconstrained if start else None)
         return self._of_sample(sample, Complexity.unknown(lam, sample.doubts), run)
 
     @exclusive
     def mdl(self, lam: float, run: Run) -> Posterior:
-        x, complexity = mml.mml87(self.target, self.build.prior, lam, run, not self.record.no_pointwise)
+        x, complexity = mml.mml87(self._target(run), self.build.prior, lam, run, not self.record.no_pointwise)
         log_lik, log_w = np.array([[-complexity.loss.value], [complexity.kl.value]])
         described = {"estimator": "mdl", "method": "MML87", "notes": {"information_matrix": INFORMATION}}
         return self._posterior(complexity, x[None], log_lik, 1, log_w=log_w, **described)
 
     @exclusive
     def variational(self, lam: float, run: Run, family: str) -> Posterior:
-        fit, complexity = variational.fit_gaussian(self.target, self.build.prior, lam, run, family)
+        fit, complexity = variational.fit_gaussian(self._target(run), self.build.prior, lam, run, family)
         gaussian = Gaussian(fit.mean, fit.root)
-        points = self.target.evaluate(gaussian.sample(run.size, run.rng))
+        points = self.target.evaluate(gaussian.sample(run.size, run.rng), gradients=False)
         log_w = gaussian.log_density(points.x) - points.value(0) + self.build.prior.log_mass[0]
         described = {"estimator": "variational", "method": f"{family} Gaussian", "variational": fit}
         return self._posterior(complexity, points.x, points.log_lik, run.chains, log_w=log_w, **described)
@@ -142,10 +149,10 @@ class SampledProblem(Problem):
     @exclusive
     def path(self, lams: np.ndarray, run: Run) -> Path:
         run = run.by_default(draws=int(np.clip(RUNG_DRAWS_EACH * self.build.graph.origin.size, *RUNG_DRAWS)))
-        rungs, x = ladder.sample_rungs(self.target, self.build.prior, 1 / lams[0], 1 / lams[-1], run)
+        rungs, x = ladder.sample_rungs(self._target(run), self.build.prior, 1 / lams[0], 1 / lams[-1], run)
         rows, draws = [rungs.complexity(lam)[0] for lam in lams], self.build.draws(x, len(rungs.doubts), run.var_names)
         return Path(rows, "multistate reweighting", self._notes, rungs, draws, x)
 
     @exclusive
     def information_matrices(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
-        return mml.sandwich(self.target, self.build.prior, run)
+        return mml.sandwich(self._target(run), self.build.prior, run)

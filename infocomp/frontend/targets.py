@@ -1,7 +1,7 @@
 """Turn a model's graph into a `Target`, which can be compiled, and can fall back on PyMC's own step methods."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.compile.mode import get_mode
 from pytensor.graph import graph_replace
 from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
 
@@ -18,12 +19,15 @@ from infocomp.frontend.batches.evaluator import Batched, BatchedDensity, simplif
 from infocomp.frontend.batches.program import Unbatchable
 from infocomp.frontend.graph import Graph
 from infocomp.frontend.operations import is_black_box, nodes_behind
+from infocomp.frontend.quick_logistic import quick_logistic
 from infocomp.numerics import threads
 from infocomp.samplers.native import NUMERICAL, Native
-from infocomp.samplers.target import LogDensity, Sample, Target
+from infocomp.samplers.target import Sample, Target
 
 # How PyTensor says that an operation will run in Python.
 OBJECT_MODE = "Numba will use object mode"
+# The swap comes after the rewrites that know these operations, and before loops are fused.
+MODE = get_mode("NUMBA").register((quick_logistic, 40))
 
 
 def compile_native(graph: Graph, outputs: Sequence[Any], x: np.ndarray, w: np.ndarray) -> Native:
@@ -31,7 +35,7 @@ def compile_native(graph: Graph, outputs: Sequence[Any], x: np.ndarray, w: np.nd
     with graph.terms.model, warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("ignore", "Cannot cache compiled function")
         warnings.filterwarnings("always", OBJECT_MODE)
-        function = pm.compile([graph.x, graph.w], list(outputs), mode="NUMBA", on_unused_input="ignore")
+        function = pm.compile([graph.x, graph.w], list(outputs), mode=MODE, on_unused_input="ignore")
         if function.get_shared():
             raise ValueError("The model's log density or a Deterministic draws random numbers of its own.")
         with checks.borrowed("pytensor", "the Numba function inside a compiled function"):
@@ -62,11 +66,10 @@ def function_of(graph: Graph, output: Any, x: np.ndarray, w: np.ndarray) -> Batc
         return compile_native(graph, [output, pt.zeros(1, dtype="float64")], x, w)
 
 
-def _density(graph: Graph, outputs: Sequence[Any], w: np.ndarray, compiled: Callable[[], Native]) -> LogDensity:
-    try:
+def _batched(graph: Graph, outputs: Sequence[Any], w: np.ndarray) -> BatchedDensity | None:
+    with suppress(Unbatchable):
         return BatchedDensity((graph.x, graph.w), simplified(outputs), graph.origin, w)
-    except Unbatchable:
-        return compiled()
+    return None
 
 
 def compile_target(graph: Graph, prior: Sequence[Any], tempered: Sequence[Any], w: np.ndarray) -> Target:
@@ -80,8 +83,9 @@ def compile_target(graph: Graph, prior: Sequence[Any], tempered: Sequence[Any], 
         elif isinstance(rv.owner.op, CategoricalRV):
             levels[graph.coordinates([rv])] = graph.shapes(model.replace_rvs_by_values([rv.owner.inputs[-1]]))[0][-1]
     compiled = cache(partial(compile_native, graph, outputs[:2], graph.origin, w))
+    batched = _batched(graph, outputs, w) if differentiable and not counted else None
     return Target(
-        density=_density(graph, outputs, w, compiled) if differentiable and not counted else compiled(),
+        density=batched if batched and not batched.slow_gradients else compiled(),
         w=w,
         n=graph.n,
         origin=graph.origin,
@@ -96,6 +100,7 @@ def compile_target(graph: Graph, prior: Sequence[Any], tempered: Sequence[Any], 
         failing=graph.failing,
         step_methods=partial(_step_methods, graph),
         compile=compiled,
+        uncompiled=batched,
     )
 
 

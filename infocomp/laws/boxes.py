@@ -12,7 +12,8 @@ import numpy as np
 from infocomp import checks
 from infocomp.laws.base import Law
 from infocomp.numerics.indices import blocks, ranges
-from infocomp.numerics.shapes import MAX_DEGREE, NODES, TO_POWERS, WEIGHTS, exponent, log_normaliser, quick_exp
+from infocomp.numerics.series import UNDERFLOW, quick_exp
+from infocomp.numerics.shapes import MAX_DEGREE, NODES, TO_POWERS, WEIGHTS, exponent, log_normaliser
 from infocomp.numerics.threads import threaded
 
 LINEAR, ASINH, UNIT, STUDENT = 0, 1, 2, 3
@@ -23,7 +24,6 @@ _WIDTH = 1.17
 # The interval ends at asinh(z) = 700, just inside the range of floats.
 _ANGLE = 2 * np.arctan(700 / _REACH)
 _FAR = 1e4
-_UNDERFLOW = -700.0
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _add_density(
                 values[i] += c0 + s * (c1 + s * (c2 + s * (c3 + s * (c4 + s * c5)))) if inside else -np.inf
         level = height[p]
         for i in range(values.size):
-            total[i] += level * scales[i] * quick_exp(values[i]) if values[i] > _UNDERFLOW else 0.0
+            total[i] += level * scales[i] * quick_exp(values[i]) if values[i] > UNDERFLOW else 0.0
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"afn", "contract", "arcp"}, error_model="numpy")

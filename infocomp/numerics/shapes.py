@@ -10,6 +10,7 @@ import numpy as np
 from numpy.polynomial import legendre, polynomial
 
 from infocomp.numerics.indices import blocks
+from infocomp.numerics.series import quick_exp
 
 MAX_DEGREE = 5
 MAX_SLOPE = 90.0
@@ -51,17 +52,6 @@ def exponent(theta: np.ndarray, t: float) -> float:
         total += theta[p] * current
         previous, current = current, ((2 * p + 3) * t * current - (p + 1) * previous) * (1 / (p + 2))
     return total
-
-
-@numba.njit(cache=True, inline="always")
-def quick_exp(x: float) -> float:
-    """exp(x) to 11 digits for |x| < 700, by its series at x/2048 and squaring. A loop of it vectorises."""
-    r = x * (1 / 2048)
-    high = 1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800)))))
-    power = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * high)))))
-    for _ in range(11):
-        power *= power
-    return power
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")

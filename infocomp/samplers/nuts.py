@@ -134,9 +134,12 @@ def rerun(sample: Sample, run: Run) -> Sample:
     return sample_near(target, sample.beta, points, run, sample.statistics["n_steps"].mean(), stage)
 
 
-def _smaller_steps_may_help(sample: Sample, accept: float) -> bool:
+def _smaller_steps_may_help(sample: Sample, accept: float, can_anneal: bool) -> bool:
     seen = kinds(sample.doubts)
     if not seen or seen & {Kind.RUNAWAY, Kind.TOO_FEW_DRAWS}:
+        return False
+    # A posterior that no bridge fits is likely to need annealing anyway, and its trajectories are long.
+    if can_anneal and Kind.POOR_OVERLAP in seen:
         return False
     if accept == MOST_CAREFUL and Kind.DIVERGENCES not in seen:
         return False
@@ -153,7 +156,7 @@ def _bounced(sample: Sample, accept: float) -> bool:
     return share > BOUNCES_ELSEWHERE and not sample.hard_edges
 
 
-def assess_and_retry(sample: Sample, run: Run, thin_bridge: bool = False) -> Sample:
+def assess_and_retry(sample: Sample, run: Run, thin_bridge: bool = False, can_anneal: bool = False) -> Sample:
     """Assess a sample and, while it is in doubt, try again with smaller steps."""
     thin = 1
     if thin_bridge or sample.target.density.cost > COSTLY:
@@ -168,7 +171,7 @@ def assess_and_retry(sample: Sample, run: Run, thin_bridge: bool = False) -> Sam
 
     accept = run.target_accept
     for higher in (CAREFUL, MOST_CAREFUL):
-        if not _smaller_steps_may_help(sample, higher):
+        if not _smaller_steps_may_help(sample, higher, can_anneal):
             break
         sample, accept = retry(sample, higher), higher
     if accept < MOST_CAREFUL and not sample.doubts and _bounced(sample, accept):

@@ -35,10 +35,12 @@ def smc_work(target: Target) -> float:
 
 def can_anneal(target: Target, prior: Prior, run: Run) -> bool:
     """Whether SMC is asked for, or may be used unasked."""
+    with run.progress("Normalising the prior"):
+        proper = not prior.doubts
     if run.sampler == "smc":
         prior.require('sampler="smc" starts from draws of the prior.')
         return True
-    return run.sampler == "auto" and not prior.doubts and smc_work(target) < AUTOMATIC_SMC_LIMIT
+    return run.sampler == "auto" and proper and smc_work(target) < AUTOMATIC_SMC_LIMIT
 
 
 def chains_first(target: Target, anneal: bool, run: Run) -> bool:
@@ -157,7 +159,8 @@ def by_chains(target: Target, prior: Prior, beta: float, run: Run, mend: bool = 
                 return cheap
             climbs = known = seen_by(cheap)
     if run.sampler != "pymc" and target.has_gradient:
-        sample = nuts.assess_and_retry(nuts.sample_with_pilot(target, beta, starts, run), run)
+        sample = nuts.sample_with_pilot(target, beta, starts, run)
+        sample = nuts.assess_and_retry(sample, run, can_anneal=can_anneal(target, prior, run))
     elif run.sampler == "nuts" or target.step_methods is None:
         raise Unsupported('sampler="nuts" needs continuous variables and a log density with a gradient.')
     else:

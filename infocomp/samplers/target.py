@@ -19,6 +19,8 @@ from infocomp.samplers.native import Native
 
 # How many starting points are tried, and at what distances from the origin.
 STARTS, JITTERS = 64, (1.0, 0.1, 0.0)
+# A start is on a cliff if its log density is this many times the origin's. Its distance is halved at most this often.
+CLIFF, HALVINGS = 30, 8
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,8 @@ class Target:
     step_methods: "Callable[[Target, float, np.ndarray, Run], Sample] | None" = None
     # Compiles the density once, if it is not compiled already.
     compile: Callable[[], Native] | None = None
+    # The density as NumPy computes it, if it can. That is the faster wherever no gradients are wanted.
+    uncompiled: LogDensity | None = None
 
     @property
     def native(self) -> Native:
@@ -119,7 +123,7 @@ class Target:
         return native
 
     def compiled(self, run: Run) -> "Target":
-        """The same target, which from now on is evaluated by its compiled code."""
+        """The same target, whose gradients from now on come from its compiled code."""
         if isinstance(self.density, Native):
             return self
         with run.progress("Compiling the model"):
@@ -149,7 +153,7 @@ class Target:
 
     def evaluate(self, x: np.ndarray, gradients: bool = True) -> Points:
         """As in PyMC's samplers, a log density of NaN counts as zero density."""
-        head = self.density(x, self.w) if gradients else self.density.heights(x, self.w)
+        head = self.density(x, self.w) if gradients else (self.uncompiled or self.density).heights(x, self.w)
         head[:, :2][~np.isfinite(head[:, :2])] = -np.inf
         return Points(np.array(x, order="C"), head)
 
@@ -159,7 +163,7 @@ class Target:
 
     def pointwise(self, x: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
         """The unweighted log-likelihood of some observations at each row of x."""
-        values = self.density.pointwise(x, self.w, rows)
+        values = (self.uncompiled or self.density).pointwise(x, self.w, rows)
         values[np.isnan(values)] = -np.inf
         return values
 
@@ -242,6 +246,17 @@ class Target:
         target = self.non_centred(np.nan_to_num(np.clip(((high - low) / 2) ** 2 * 1.25 - 0.05, 0, 1)))
         return target, target._moved(centred, points)
 
+    def _off_cliffs(self, x: np.ndarray, beta: float) -> np.ndarray:
+        """Draw points towards the origin while their density is so far below its own that a chain would stick."""
+        plain = self.non_centred(0.0)
+        level = plain.evaluate(self.origin[None], gradients=False).value(beta)[0]
+        for _ in range(HALVINGS):
+            values = plain.evaluate(x, gradients=False).value(beta)
+            if not (steep := np.isfinite(values) & (values < level - CLIFF * (abs(level) + self.free.size))).any():
+                break
+            x = np.where(steep[:, None], (x + self.origin) / 2, x)
+        return x
+
     def starting_points(self, beta: float, rng: np.random.Generator, others: Callable[[], np.ndarray]) -> np.ndarray:
         """Points of positive density: around the origin if possible, or else among `others()`."""
         for jitter in (*JITTERS, None):
@@ -250,6 +265,7 @@ class Target:
             else:
                 x = np.tile(self.origin, (STARTS, 1))
                 x[:, self.free] += rng.uniform(-jitter, jitter, (STARTS, self.free.size))
+                x = self._off_cliffs(x, beta)
             if (usable := self.place(x).usable(beta)).any():
                 return x[usable]
         raise ValueError(

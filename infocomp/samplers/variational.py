@@ -13,7 +13,7 @@ from infocomp.core.doubts import Doubt, Kind, explain
 from infocomp.core.quantities import MONTE_CARLO, Complexity, Quantity
 from infocomp.core.run import Run
 from infocomp.numerics.gaussian import Gaussian, matrix_power
-from infocomp.samplers import estimates, routes
+from infocomp.samplers import estimates, independence, routes
 from infocomp.samplers.target import Points, Prior, Target
 
 MAX_DIMENSION = {"fullrank": 500, "meanfield": 5000}
@@ -87,11 +87,16 @@ def fit_gaussian(target: Target, prior: Prior, lam: float, run: Run, family: str
         raise ValueError(f"family={family!r} takes up to {MAX_DIMENSION[family]} parameters, and the model has {d}.")
     sample = routes.sample_posterior(target, prior, beta, run)
     optimum = estimates.complexity(sample, prior, lam, run)
-    draws = target.evaluate(sample.target.centred(sample.points))
+    # Whatever has been compiled is put to use.
+    target = sample.target.non_centred(0.0)
+    draws = target.evaluate(sample.target.centred(sample.points)) if sample.target.c.any() else sample.points
     start = Gaussian.fit(draws.x, draws.score(beta), dense=d <= MAX_DIMENSION["fullrank"])
     gaussians = _Family(target, beta, start, family == "fullrank")
-    theta, size = np.zeros(gaussians.size), int(np.clip(8 * d, 512, 4096))
-    with np.errstate(all="ignore"):
+    theta, size = (
+        np.zeros(gaussians.size),
+        int(np.clip(8 * d, 128 if sample.method == independence.METHOD else 512, 4096)),
+    )
+    with np.errstate(all="ignore"), run.progress("Fitting the Gaussian"):
         for _ in range(3):
             z = _noise(size, d, rng)
             while gaussians.cost(theta, z)[0] == OUTSIDE and theta[d] > -10:
@@ -105,8 +110,9 @@ def fit_gaussian(target: Target, prior: Prior, lam: float, run: Run, family: str
                 break
             size *= 4
     member = gaussians.member(theta)
-    batches = [target.evaluate(member.colour(_noise(max(512, 20 * min(d, 200)), d, rng))) for _ in range(BATCHES)]
-    if sample.hard_edges and not all(batch.usable(beta).all() for batch in batches):
+    measured = (member.colour(_noise(max(512, 20 * min(d, 200)), d, rng)) for _ in range(BATCHES))
+    batches = [target.evaluate(x, gradients=False) for x in measured]
+    if sample.hard_edges and not all(np.isfinite(batch.value(beta)).all() for batch in batches):
         raise Unsupported(
             "The model's density is zero on part of the unconstrained space, so every Gaussian has infinite loss."
         )

@@ -19,8 +19,11 @@ from infocomp.samplers.native import CALL_COST
 BLOCK_NUMBERS, LEAST_POINTS = 1 << 17, 8
 # Unless that would pass this many numbers.
 MOST_NUMBERS = 1 << 22
-# A graph that takes more NumPy calls than this, as a long Scan does, is worth compiling.
-MOST_CALLS = 10_000
+# A graph that takes more NumPy calls than this, as a long Scan does, is compiled. So are the gradients past the
+# second number, since a climb asks for them many times and at few points.
+MOST_CALLS, MOST_GRADIENT_CALLS = 50_000, 10_000
+# From this many calls on, their overhead counts for more than the cache, and blocks are as large as they may be.
+MANY_CALLS = 1000
 # Rows are picked out before they are computed if they are less than this share of all.
 FEW_ROWS = 0.9
 
@@ -45,6 +48,7 @@ class Batched:
             (example,) = self._whole.given(w)(x[:, None], watch=lambda value: sizes.append(np.size(value)))
         if self._whole.calls > MOST_CALLS:
             raise Unbatchable("The graph is too long.")
+        self._least_numbers = MOST_NUMBERS if self._whole.calls > MANY_CALLS else BLOCK_NUMBERS
         self.sizes, self._widest = [len(example)], max(sizes)
 
     def _run(
@@ -56,7 +60,7 @@ class Batched:
         def work(rows: slice) -> None:
             out[rows] = prepared(x[rows].T)[0][columns].T
 
-        numbers = int(np.clip(LEAST_POINTS * widest, BLOCK_NUMBERS, MOST_NUMBERS))
+        numbers = int(np.clip(LEAST_POINTS * widest, self._least_numbers, MOST_NUMBERS))
         threaded(work, blocks(len(x), int(widest), numbers))
         return out
 
@@ -74,6 +78,7 @@ class BatchedDensity(Batched):
         self._pointwise = Program([self._x], [True], [self._terms], [self._w])
         with np.errstate(all="ignore"):
             self.sizes.append(len(self._pointwise.given(w)(x[:, None])[0]))
+        self.slow_gradients = self._whole.calls > MOST_GRADIENT_CALLS
         self.cost, self._rows = CALL_COST + sum(self.sizes), pt.lvector("rows")
 
     def lenient(self) -> "BatchedDensity":
