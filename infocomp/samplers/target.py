@@ -21,6 +21,8 @@ from infocomp.samplers.native import Native
 STARTS, JITTERS = 64, (1.0, 0.1, 0.0)
 # A start is on a cliff if its log density is this many times the origin's. Its distance is halved at most this often.
 CLIFF, HALVINGS = 30, 8
+# This share of the draws, with the smallest prior scale, makes up a funnel's neck.
+NECK_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -235,13 +237,18 @@ class Target:
         return self.evaluate(x)
 
     def adapted(self, points: Points) -> tuple["Target", Points]:
-        """Non-centre each hierarchical coordinate as far as the prior, not the data, sets its spread."""
+        """Non-centre each hierarchical coordinate as far as the prior, not the data, sets its spread.
+
+        That is judged where its prior scale is small, since a funnel's neck is what stops a sampler.
+        """
         if not self.c.size:
             return self, points
         centred, (location, log_scale) = self.centred(points), points.hierarchy
+        some = slice(None, None, max(1, len(points) // 1000))
+        narrow = np.argsort(log_scale[some], axis=0)[: max(int(NECK_SHARE * len(log_scale[some])), 2)]
         with np.errstate(all="ignore"):
-            residual = (centred[:, self.hierarchical] - location) / np.exp(log_scale)
-            low, high = np.nanquantile(residual[:: max(1, len(points) // 1000)], [0.16, 0.84], axis=0)
+            residual = (centred[some, self.hierarchical] - location[some]) / np.exp(log_scale[some])
+            low, high = np.nanquantile(np.take_along_axis(residual, narrow, axis=0), [0.16, 0.84], axis=0)
         # The variance of the standardised residual is 1 under the prior, and near 0 where the data rule.
         target = self.non_centred(np.nan_to_num(np.clip(((high - low) / 2) ** 2 * 1.25 - 0.05, 0, 1)))
         return target, target._moved(centred, points)
