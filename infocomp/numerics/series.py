@@ -10,7 +10,9 @@ UNDERFLOW = -700.0
 def quick_exp(x: float) -> float:
     """exp(x) to 11 digits for |x| < 700, by its series at x/2048 and squaring. A loop of it vectorises."""
     r = x * (1 / 2048)
-    high = 1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800)))))
+    high = 1 / 720 + r * (
+        1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800 + r * (1 / 479001600)))))
+    )
     power = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * high)))))
     for _ in range(11):
         power *= power

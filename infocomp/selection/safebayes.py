@@ -24,12 +24,12 @@ from infocomp.selection.curve import Curve
 KEPT_SHARE = 0.25
 # From this many observations on, a class of densities is by default refitted only this often at each λ.
 MANY, FEW_REFITS = 2000, 8
-# The first of those fits has at least this many observations, and each has this many draws in a chain.
-LEAST_PREFIX, SPARSE_DRAWS = 4, 100
+# The first of those fits has this many observations, and the last this share. Each has this many draws in a chain.
+LEAST_PREFIX, LAST_SHARE, SPARSE_DRAWS = 4, 0.8, 100
 # A density's excess loss falls as n to this power: ⅔ for histograms, and up to 1 for polynomials.
 RATE = 0.75
-# The most nats that count of one observation's gain between two fits.
-MOST_GAIN = 5.0
+# It falls in steps, as each feature is found, so what is learnt between two fits is uncertain by this share.
+UNEVEN = 0.3
 
 
 def looks_sorted(values: np.ndarray) -> bool:
@@ -101,32 +101,41 @@ def _sampled(
 
 
 @np.errstate(invalid="ignore")
-def _extrapolated(
+def _interpolated(
     problem: Problem, lam: float, loss: str, order: np.ndarray, refits: int, run: Run
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The same from a few refits. A term is the loss under the last of them, less what was learnt since.
+    """The same from a few refits. A term is the loss under the last of them, less what has been learnt since.
 
-    What was learnt is extrapolated from the gain of that fit over the one before. The noise of that gain stands for
-    the error, twice: once as it is, and once for what the observations since then would have changed.
+    What is learnt from one fit to the next is the gain of the second on the observations that follow both.
     """
     n, observations = order.size, problem.observations
-    terms, variances, earlier, growth = np.full(n, np.nan), np.zeros(n), None, 1.0
-    starts = np.unique(np.geomspace(min(LEAST_PREFIX, n), n, refits + 1).round().astype(int))
+    starts = np.unique(np.geomspace(min(LEAST_PREFIX, n / 2), LAST_SHARE * n, refits).astype(int).clip(1))
+    terms, variances = np.full(n, np.nan), np.zeros(n)
 
     def scored(posterior: Posterior, rows: np.ndarray) -> tuple[np.ndarray, float]:
         even, parts = np.full((run.size, 1), -np.log(run.size)), blocks(rows.size, run.size, BLOCK // 4)
         found = [_losses(posterior, loss, rows[part], posterior.pointwise(rows[part]), even) for part in parts]
         return np.concatenate([losses for losses, _ in found]), np.sqrt([v for _, v in found]).sum() ** 2
 
-    for start, stop in pairwise(starts):
+    def learn(first: int, stop: int, span: tuple[int, int], gains: np.ndarray) -> None:
+        """Between `first` and `stop`, given the gains of a fit at the end of `span` over one at its start."""
+        shares = (first**-RATE - np.arange(first, stop) ** -RATE) / (span[0] ** -RATE - span[1] ** -RATE)
+        gain, noise = gains.mean(), gains.var()
+        terms[first:stop] -= gain * shares
+        variances[first:stop] += noise * shares + (noise / gains.size + (UNEVEN * gain) ** 2) * shares.sum() * shares
+
+    earlier: tuple[int, Posterior] | None = None
+    for start, stop in pairwise([*starts, n]):
         posterior, rows = redraw(problem, lam, observations.weights_of(order[:start]), run), order[start:stop]
-        if earlier is not None:
-            (now, variance), (before, _) = scored(posterior, rows), scored(earlier, rows)
-            # Far outliers, whose losses differ by much, say nothing of the rate of learning.
-            gains = np.clip(before - now, -MOST_GAIN, MOST_GAIN)
-            learnt = gains * (1 - (start / np.arange(start, stop)) ** RATE) / (growth**RATE - 1)
-            terms[start:stop], variances[start:stop] = now - learnt, variance / rows.size + 2 * learnt**2
-        earlier, growth = posterior, stop / start
+        terms[start:stop], variance = scored(posterior, rows)
+        variances[start:stop] = variance / rows.size
+        if earlier:
+            span, gains = (earlier[0], start), scored(earlier[1], rows)[0] - terms[start:stop]
+            gains = np.nan_to_num(gains, posinf=0.0, neginf=0.0)
+            learn(*span, span, gains)
+            if stop == n:
+                learn(start, n, span, gains)
+        earlier = start, posterior
     return terms, variances
 
 
@@ -170,7 +179,7 @@ def safebayes(
             return np.array([(found[0], np.zeros(n)) for found in exact if found])
         if max_refits:
             sparse = run.by_default(draws=SPARSE_DRAWS)
-            return np.array([_extrapolated(problem, lam, loss, one, max_refits, sparse) for one in orders])
+            return np.array([_interpolated(problem, lam, loss, one, max_refits, sparse) for one in orders])
         if not start:
             try:
                 start.append((0, redraw(problem, lam, np.zeros(problem.record.n), run)))

@@ -78,7 +78,7 @@ def select_lambda(
         SafeBayes: leave out this many first terms in any case.
     max_refits : int
         Leave-one-out: at each λ, refit at most this many of the points with a high Pareto k. By default 50.
-        SafeBayes on a class of densities: refit this often at each λ, and extrapolate in between. By default 8 from
+        SafeBayes on a class of densities: refit this often at each λ, and interpolate in between. By default 8 from
         2,000 observations on; more refits make ``criterion_mcse`` smaller.
     target : str, list of str or callable
         Coverage: a variable, an element such as ``"b[1]"``, several of these, or a function of the posterior
