@@ -7,7 +7,7 @@ import importlib
 import subprocess
 import sys
 
-MODULES = ["sampling", "evidence", "exact", "columns", "studies", "survey"]
+MODULES = ["sampling", "posteriordb", "evidence", "exact", "columns", "studies", "survey"]
 
 
 def main(arguments):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -112,6 +113,19 @@ def density_speed():
                 )
 
 
+def density_selection():
+    warnings.simplefilter("ignore", ic.SelectionWarning)
+    x = RNG.normal(size=10_000)
+    samples = {name: REFERENCE[name].sample(x.size, RNG) for name in ("normal", "spiky")}
+    samples["two columns"] = np.c_[x, np.sin(2 * x) + RNG.normal(0, 0.5, x.size)]
+    for model in (ic.Histograms(), ic.PiecewisePolynomials()):
+        for name, data in samples.items():
+            for method in ("loo", "safebayes"):
+                choose = partial(ic.select_lambda, model, method=method, progressbar=False)
+                choose(data[:100], lam=[1])
+                print(f"{type(model).__name__}, {name}, n = 10⁴, {method}: {timed(choose, data)[0]:.2g} s", flush=True)
+
+
 def start_up():
     def run(code):
         return lambda _: subprocess.run([sys.executable, "-c", code], check=True)
@@ -196,6 +210,7 @@ def many_candidates():
 BENCHMARKS = [
     density_accuracy,
     density_speed,
+    density_selection,
     start_up,
     sequence_accuracy,
     sequence_speed,

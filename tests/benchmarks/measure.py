@@ -28,6 +28,14 @@ def report(label, times):
     )
 
 
+def least_effective(fit, model):
+    """The smallest bulk effective sample size among a PyMC model's free variables."""
+    import arviz as az
+
+    sizes = az.ess(fit, var_names=[variable.name for variable in model.free_RVs])
+    return min(float(size.min()) for size in sizes.data_vars.values())
+
+
 def _status(field):
     """A size in megabytes, from Linux's account of this process."""
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
@@ -38,8 +46,12 @@ def peak_megabytes():
     return _status("VmHWM")
 
 
+def megabytes():
+    return _status("VmRSS")
+
+
 def added_megabytes(work):
     """How far memory rose above its level before the work, and the result. It resets the peak."""
     Path("/proc/self/clear_refs").write_text("5")
-    before, value = _status("VmRSS"), work()
+    before, value = megabytes(), work()
     return peak_megabytes() - before, value

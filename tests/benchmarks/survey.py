@@ -123,7 +123,7 @@ def peers(kind):
     import pymc as pm
 
     model = cache(kind.plain)
-    trace = cache(lambda: pm.sample(model=model(), chains=4, **QUIET))
+    trace = cache(lambda: pm.sample(model=model(), chains=4, cores=2, **QUIET))
 
     def scored(trace):
         return pm.compute_log_likelihood(trace.copy(), model=model(), **QUIET)
@@ -140,7 +140,7 @@ def peers(kind):
     return {
         "gibbs, with the model's set-up": (
             "pm.sample",
-            lambda: pm.sample(model=kind.plain(), chains=4, **QUIET),
+            lambda: pm.sample(model=kind.plain(), chains=4, cores=2, **QUIET),
             tuple,
         ),
         "mdl": ("pm.find_MAP", lambda m: pm.find_MAP(model=m, **QUIET), lambda: (model(),)),
