@@ -114,7 +114,7 @@ def test_formulas_equal_scipys(name, seed):
 def test_smoothing_equals_arvizs_however_the_draws_arrive(seed, draws, parts, r_eff):
     rng = np.random.default_rng(seed)
     values, powers = -((rng.standard_t(3, 7) - rng.normal(0, 0.4, (draws, 1))) ** 2) / 2, rng.uniform(0.1, 2, 7)
-    elpd, lppd, k, _ = pareto.leave_one_out(np.array_split(values, parts), powers, draws, r_eff)
+    elpd, lppd, k = pareto.leave_one_out(np.array_split(values, parts), powers, draws, r_eff)
     log_weights, expected = array_stats.psislw((values * powers).T, r_eff=r_eff)
     np.testing.assert_allclose(k, expected, atol=1e-9)
     np.testing.assert_allclose(elpd, logsumexp(log_weights + values.T, axis=1), atol=1e-9)

@@ -52,11 +52,11 @@ class Observations:
             return self.each * rng.multinomial(self.size, self.copies / self.size)
         return self.weights_of(self.rows()[rng.integers(self.size, size=self.size)])
 
-    def variance(self, values: np.ndarray, ddof: int) -> np.ndarray:
+    def variance(self, values: np.ndarray) -> np.ndarray:
         """Of the sum over all observations, from one value per row along the last axis."""
         values, copies = values[..., self.copies > 0], self.copies[self.copies > 0]
         deviations = values - (values @ copies / self.size)[..., None]
-        return deviations**2 @ copies * self.size / max(self.size - ddof, 1)
+        return deviations**2 @ copies * self.size / max(self.size - 1, 1)
 
 
 def as_sample_sizes(weights: np.ndarray) -> np.ndarray:

@@ -147,7 +147,7 @@ def compare(
         points = np.array(scores) * unit(units)
         with np.errstate(invalid="ignore"):
             table["score"] = points @ observations.copies
-            table["score_se"] = np.sqrt(observations.variance(points, ddof=1))
+            table["score_se"] = np.sqrt(observations.variance(points))
     if reference is not None:
         law, rho, means = as_law(reference, "reference"), checks.fraction(rho, "rho", closed=True), []
         for posterior in posteriors.values():
@@ -165,8 +165,7 @@ def compare(
                 else np.nan
             )
         else:
-            # As in az.compare, which makes no correction for a small sample here.
-            errors = np.sqrt(observations.variance(points - points[order[0]], ddof=0))
+            errors = np.sqrt(observations.variance(points - points[order[0]]))
             weights = _stacking(points / unit(units), observations.copies)
         table = table.assign(diff=cost - cost[order[0]], diff_se=errors, weight=weights, ranked_by=by).iloc[order]
     table.iloc[0, table.columns.get_indexer(["diff", "diff_se"])] = 0.0

@@ -245,7 +245,7 @@ def loo(
         return LeaveOneOut(
             basis=_basis(stored.record),
             elpd=float(elpd @ observations.copies),
-            se=float(np.sqrt(observations.variance(elpd, ddof=1))),
+            se=float(np.sqrt(observations.variance(elpd))),
             p=float((lppd - elpd) @ observations.copies),
             n_samples=scores.draws,
             n_data_points=observations.size,

@@ -172,7 +172,7 @@ def fisher(problem: Problem, lams: np.ndarray | None, run: Run) -> Curve:
     matched = float(np.trace(hessian) / np.trace(hessian @ ratio))
     # Each observation's effect on ln λ, through the gradients' covariance.
     effects = observations.each * np.sum((each @ ratio) ** 2, axis=1) / np.trace(hessian @ ratio)
-    low, high = matched * np.exp(ERRORS * np.sqrt(observations.variance(effects, 1)) * np.array([-1, 1]))
+    low, high = matched * np.exp(ERRORS * np.sqrt(observations.variance(effects)) * np.array([-1, 1]))
     grid = matched * 2.0 ** np.linspace(-2, 2, 9) if lams is None else lams
     criterion = np.abs(np.log(grid / matched))
     chosen = float(grid[criterion.argmin()])

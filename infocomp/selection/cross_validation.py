@@ -99,4 +99,4 @@ def leave_one_out(problem: Problem, lams: np.ndarray, run: Run, *, max_refits: i
 
     points = run.along(lams, at, "Leave-one-out")
     each = np.array(terms[: len(points)])
-    return Curve.minimised(lams, points, lambda best: problem.observations.variance(each - each[best], 1), doubts[:2])
+    return Curve.minimised(lams, points, lambda best: problem.observations.variance(each - each[best]), doubts[:2])

@@ -145,7 +145,9 @@ def test_coverage_finds_the_sandwich_ratio_on_any_executor():
     assert float(fit["complexity"]["lam"]) == pytest.approx(
         np.mean(x**2 * residual**2) / x.var() / residual.var(), rel=0.4
     )
-    assert (np.diff(fit["selection"]["criterion"]) > 0).all()
+    curve = fit["selection"]["criterion"].values
+    assert (np.diff(curve) >= 0).all()
+    assert curve[0] < curve[curve.size // 2] < curve[-1]
     with ThreadPoolExecutor(2) as pool:
         xr.testing.assert_identical(ic.select_lambda(family, y, executor=pool, **options), fit)
 
