@@ -26,7 +26,8 @@ CAREFUL, MOST_CAREFUL = 0.95, 0.99
 # Chains of this length whose R-hat is above this are in different modes.
 JUDGED_DRAWS, SEPARATE_MODES = 50, 1.5
 # A pilot's chain is left behind if its log density, and its mass, are this many nats below those of the best.
-STUCK_NATS = 25
+# A short chain's width is rough, so each parameter adds to that.
+STUCK_NATS, STUCK_NATS_EACH = 25, 0.5
 # A trajectory has bounced if its acceptance rate is below this.
 BOUNCE = 0.05
 # The shares of all rejections that bounces may make up. Where a funnel is known to be, a few are sign enough.
@@ -117,8 +118,8 @@ def _without_stuck_chains(pilot: Sample) -> Sample:
     levels = np.median(pilot.points.value(pilot.beta).reshape(by_chain), axis=(1, 2))
     spreads = pilot.points.x[:, pilot.target.free].reshape(by_chain).std(axis=1)
     masses = levels + np.log(spreads + 1e-300).sum(axis=1)
-    best = masses.argmax()
-    stuck = np.repeat((levels < levels[best] - STUCK_NATS) & (masses < masses[best] - STUCK_NATS), by_chain[1])
+    best, gap = masses.argmax(), STUCK_NATS + STUCK_NATS_EACH * pilot.target.free.size
+    stuck = np.repeat((levels < levels[best] - gap) & (masses < masses[best] - gap), by_chain[1])
     if not stuck.any():
         return pilot
     statistics = {name: values[~stuck] for name, values in pilot.statistics.items()}

@@ -25,6 +25,12 @@ CLIFF, HALVINGS = 30, 8
 NECK_SHARE = 0.25
 
 
+def _spread(values: np.ndarray) -> np.ndarray:
+    """Each column's standard deviation, as its quantiles give it for a Gaussian."""
+    low, high = np.nanquantile(values, [0.16, 0.84], axis=0)
+    return (high - low) / 2
+
+
 @dataclass(frozen=True)
 class Points:
     """Rows of x, each with its `head`: log prior, log-likelihood, the gradient of each, then every m and ln s."""
@@ -248,9 +254,10 @@ class Target:
         narrow = np.argsort(log_scale[some], axis=0)[: max(int(NECK_SHARE * len(log_scale[some])), 2)]
         with np.errstate(all="ignore"):
             residual = (centred[some, self.hierarchical] - location[some]) / np.exp(log_scale[some])
-            low, high = np.nanquantile(np.take_along_axis(residual, narrow, axis=0), [0.16, 0.84], axis=0)
+            # The neck has few draws, and a residual's spread there is at least that over all of them.
+            spread = np.maximum(_spread(np.take_along_axis(residual, narrow, axis=0)), _spread(residual))
         # The variance of the standardised residual is 1 under the prior, and near 0 where the data rule.
-        target = self.non_centred(np.nan_to_num(np.clip(((high - low) / 2) ** 2 * 1.25 - 0.05, 0, 1)))
+        target = self.non_centred(np.nan_to_num(np.clip(spread**2 * 1.25 - 0.05, 0, 1)))
         return target, target._moved(centred, points)
 
     def _off_cliffs(self, x: np.ndarray, beta: float) -> np.ndarray:

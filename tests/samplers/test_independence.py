@@ -133,3 +133,15 @@ def test_nothing_holds_a_model_after_its_fit(sampler):
     gc.collect()
     assert fit["complexity"]["reliable"]
     assert [reference() for reference in held] == [None] * 3
+
+
+def test_no_chain_is_left_behind_in_a_wide_funnel(monkeypatch):
+    """Chains at different heights of it differ by hundreds of nats. The data say nothing, so all is non-centred."""
+    with pm.Model():
+        pm.Normal("y", pm.Normal("theta", 0, pm.HalfCauchy("tau", 1), shape=1000), 100, observed=np.zeros(1000))
+        target = ic.compile(quiet=True).build.target
+    monkeypatch.setattr(nuts, "rerun", lambda pilot, _: pilot)
+    run = Run(rng=np.random.default_rng(SEED), progressbar=False)
+    pilot = nuts.sample_with_pilot(target, 1.0, run.rng.uniform(-1, 1, (4, 1001)), run)
+    assert len(pilot.points) == run.chains * (run.tune // 4)
+    assert np.quantile(pilot.target.adapted(pilot.points)[0].c, 0.05) > 0.85
