@@ -41,10 +41,16 @@ def _switch(condition: np.ndarray, chosen: np.ndarray, other: np.ndarray) -> np.
     return np.where(condition, chosen, other) if true else _spread(other, condition, chosen)
 
 
-def _pairwise(ufunc: np.ufunc) -> Callable[..., np.ndarray]:
+def _pairwise(ufunc: np.ufunc, node: Any) -> Callable[..., np.ndarray]:
+    rows = (*getattr(node.outputs[0].type, "shape", ()), 1)[0]
+    if rows is not None and rows <= LONG_AXIS and len(node.inputs) == 2:
+        return ufunc
+
     def two(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return ufunc(a, b, order="F" if a.ndim and max(len(a), len(b)) > LONG_AXIS else "K")
 
+    if not node.outputs[0].type.ndim:
+        return lambda *values: reduce(ufunc, values)
     # The small factors of a product are combined first.
     return lambda *values: two(*values) if len(values) == 2 else reduce(two, sorted(values, key=np.size))
 
@@ -73,7 +79,7 @@ def _function(node: Any) -> Callable[..., np.ndarray] | None:
         return None
     module, _, name = spec[0].rpartition(".")
     found = getattr(special if module else np, name)
-    return _pairwise(found) if isinstance(found, np.ufunc) and found.nin == 2 else found
+    return _pairwise(found, node) if isinstance(found, np.ufunc) and found.nin == 2 else found
 
 
 def elementwise(node: Any) -> Callable[..., np.ndarray] | None:

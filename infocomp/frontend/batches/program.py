@@ -156,8 +156,9 @@ class Program:
 
 
 def _run(steps: list[Step], values: list[Any], watch: Callable[[Any], Any] | None) -> None:
+    read = values.__getitem__
     for step in steps:
-        result = step.function(*[values[place] for place in step.inputs])
+        result = step.function(*map(read, step.inputs))
         if len(step.outputs) == 1:
             values[step.outputs[0]] = result
         else:
