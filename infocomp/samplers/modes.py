@@ -160,10 +160,13 @@ class Search:
         peaks = self.landscape.heaviest()[:JUDGED_PEAKS]
         if not peaks:
             return False, 0.0
-        draws = sample.points.x[:: max(1, len(sample.points) // SHOWN_DRAWS), self.target.moving]
-        seen = np.array([np.mean(peak.squared_distance(draws) < reach(self.landscape.k)) for peak in peaks])
+        draws, k = sample.points[:: max(1, len(sample.points) // SHOWN_DRAWS)], self.landscape.k
+        within = np.array([peak.squared_distance(draws.x[:, self.target.moving]) < reach(k) for peak in peaks])
+        # Draws in a spike are within the reach of the hill that it stands on, but far above it.
+        below = draws.value(sample.beta) < np.array([[peak.top] for peak in peaks])
+        seen, visited = within.mean(axis=1), (within & below).any(axis=1)
         due = np.exp([min(peak.log_mass - log_z - 2 * np.hypot(peak.error, error), 1.0) for peak in peaks])
-        small, unseen = due < SMALL_SHARE, float(due[seen == 0].sum())
+        small, unseen = due < SMALL_SHARE, float(due[~visited].sum())
         # The arcsine gives every share the same error. A peak that outweighs Z shows by itself that Z is too small.
         shares = np.array([np.r_[share, share[small].sum()] for share in (due, seen)])
         angles = np.arcsin(np.sqrt(shares.clip(max=1)))

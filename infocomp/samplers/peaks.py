@@ -47,6 +47,11 @@ class Peak:
     def point(self) -> np.ndarray:
         return np.r_[self.shape.mean, self.setting]
 
+    @property
+    def top(self) -> float:
+        """The greatest height that still belongs to it."""
+        return self.height + np.sqrt(self.shape.mean.size) / 2 + 1
+
     def squared_distance(self, y: np.ndarray) -> np.ndarray:
         """Of rows of moving coordinates, in standard deviations; infinite at another setting."""
         k, out = self.shape.mean.size, np.full(len(y), np.inf)
@@ -122,7 +127,7 @@ class Landscape:
 
     def _on(self, peak: Peak, y: np.ndarray, heights: np.ndarray) -> np.ndarray:
         """Which points are on this peak, and not on a spike of their own upon it."""
-        return (peak.squared_distance(y) < self.k / 2 + 1) & (heights < peak.height + np.sqrt(self.k) / 2 + 1)
+        return (peak.squared_distance(y) < self.k / 2 + 1) & (heights < peak.top)
 
     def _peak_at(self, shape: Gaussian, setting: np.ndarray) -> Peak:
         """The known peak that a fit has found again, or else a new one."""
