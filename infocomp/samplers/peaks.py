@@ -9,7 +9,7 @@ from infocomp.numerics.bridge import DENSE_LIMIT
 from infocomp.numerics.gaussian import Gaussian, GaussianMixture
 from infocomp.numerics.indices import blocks
 from infocomp.numerics.logspace import choose, logsumexp
-from infocomp.numerics.optimise import climb, fit_peaks
+from infocomp.numerics.optimise import climb, fit_peaks, laplace
 from infocomp.samplers.target import Sample
 
 CLIMB_STEPS, CLIMB_TOLERANCE = 150, 1e-3
@@ -27,6 +27,8 @@ FIT_BUDGET, WASTE_BUDGET = 2e7, 5e5
 LEAST_WASTED, MOST_WASTED = 2, 24
 # A proposal has this many peaks at most for one setting of the discrete variables, and none below this share.
 PROPOSED, NEGLIGIBLE = 256, 1e-6
+# A top that no Gaussian fits counts if this share of the sample's mass is measured there.
+CREST_SHARE = 1e-3
 
 
 @dataclass(eq=False)
@@ -76,6 +78,7 @@ class Landscape:
         self.frame = Gaussian.fit(self.draws[:, :k], target.free_score(draws, beta), dense=dense)
         # A Gaussian's top is k/2 above its draws. A peak that is much higher is a spike that they have not entered.
         self.ceiling = np.median(draws.value(beta)) + k / 2 + np.sqrt(k) + 1
+        self.log_z = sample.log_z[0]
         self.peaks: list[Peak] = []
         self.rng = np.random.default_rng(0)
         self.evaluate, self._heights = (target.lenient().over_moving(self.like, slopes) for slopes in (True, False))
@@ -120,10 +123,19 @@ class Landscape:
         """Past the limit of a dense curvature, a peak is taken to have the draws' shape."""
         if self.k > DENSE_LIMIT:
             return [Gaussian(y[: self.k], self.frame.root) for y in self._colour(z)]
-        return [
-            shape and Gaussian(self.frame.colour(shape.mean[None])[0], self.frame.matrix @ shape.root)
-            for shape in fit_peaks(self._whitened, z, self.k)
-        ]
+        return [shape and self._coloured(shape) for shape in fit_peaks(self._whitened, z, self.k)]
+
+    def _coloured(self, shape: Gaussian) -> Gaussian:
+        return Gaussian(self.frame.colour(shape.mean[None])[0], self.frame.matrix @ shape.root)
+
+    def _crest(self, z: np.ndarray) -> Peak | None:
+        """The top of a ridge that bends too much for a fit, if it has mass and no draws. Its mass is a lower bound."""
+        if self.target.discrete.size or not (shape := laplace(self._whitened, z, np.ones(self.k))):
+            return None
+        peak = self._weighed(self._coloured(shape), z[self.k :])
+        if peak.log_mass < self.log_z + np.log(CREST_SHARE) or peak.squared_distance(self.draws).min() < reach(self.k):
+            return None
+        return self._peak_at(peak.shape, peak.setting)
 
     def _on(self, peak: Peak, y: np.ndarray, heights: np.ndarray) -> np.ndarray:
         """Which points are on this peak, and not on a spike of their own upon it."""
@@ -160,7 +172,7 @@ class Landscape:
         while left.size and fits > 0 and waste > 0:
             tried, left, known = left[:batch], left[batch:], len(self.peaks)
             for i, shape in zip(tried, self._fit(z[tried]), strict=True):
-                reached[i] = shape and self._peak_at(shape, y[i, k:])
+                reached[i] = self._peak_at(shape, y[i, k:]) if shape else self._crest(z[i])
             for peak in self.peaks[known:]:
                 left = claim(peak, left)
             gained = len(self.peaks) - known

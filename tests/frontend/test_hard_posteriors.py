@@ -1,6 +1,7 @@
 """Posteriors that NUTS with bridge sampling cannot be trusted on."""
 
 import tracemalloc
+from types import SimpleNamespace
 
 import arviz as az
 import numpy as np
@@ -11,6 +12,8 @@ from scipy import stats
 
 import infocomp as ic
 from infocomp.numerics.warps import Funnel
+from infocomp.samplers.modes import Search
+from infocomp.samplers.target import Sample
 from tests.calibration.hidden import FAMILIES
 from tests.truth import QUIET, SEED, Regression, assert_close, assert_mean, normal_hierarchy, on_grid
 
@@ -159,3 +162,18 @@ def test_mass_that_the_draws_would_not_reach(name, sizes, lam):
     with pm.Model() as model:
         log_z = FAMILIES[name](np.random.default_rng(0), **sizes)
     assert_close(ic.gibbs(model, lam=lam, **QUIET), "log_z", log_z(lam), 0.05)
+
+
+@pytest.mark.parametrize("sigma", [0.05, 0.1, 0.2])
+def test_the_other_arm_of_a_bent_ridge_is_missed(sigma):
+    """Exact draws of one arm of the hyperbola ab = 2, with its share of Z."""
+    with pm.Model():
+        pm.Normal("y", pm.Normal("a", 0, 1.5) * pm.Normal("b", 0, 1.5), sigma, observed=2.0)
+        target = ic.compile(quiet=True).build.target
+    rng = np.random.default_rng(SEED)
+    x = np.abs(rng.normal(0, 1.5, (500_000, 2)))
+    likelihood = stats.norm.pdf(2, x.prod(axis=1), sigma)
+    draws = target.evaluate(rng.choice(x, 4000, p=likelihood / likelihood.sum()))
+    arm = Sample(target, 1.0, draws, 4, "nuts", {}, (np.log(likelihood.mean() / 4), 0.01))
+    prior = SimpleNamespace(pool=rng.normal(0, 1.5, (256, 2)), log_mass=(0.0, 0.0))
+    assert Search(arm, prior).missed(arm)
