@@ -103,7 +103,7 @@ def test_a_variables_name_does_not_steer_the_retries(name):
     assert kinds(sample.doubts) == {Kind.SLOW_MIXING}
     assert name in sample.doubts[0].message
     assert nuts._smaller_steps_may_help(sample, nuts.CAREFUL, can_anneal=True)
-    assert not nuts._smaller_steps_may_help(sample, nuts.MOST_CAREFUL)
+    assert not nuts._smaller_steps_may_help(sample, nuts.MOST_CAREFUL, can_anneal=True)
 
 
 @pytest.mark.parametrize(
