@@ -8,7 +8,10 @@ import xarray as xr
 from scipy import stats
 
 import infocomp as ic
-from tests.truth import MEMBERS, PRIOR, QUIET, Regression, X, assert_close, assert_mean, normal_hierarchy
+from infocomp.core.doubts import Doubt, Kind
+from infocomp.core.paths import Rungs
+from infocomp.numerics.multistate import Ladder
+from tests.truth import MEMBERS, PRIOR, QUIET, SEED, Regression, X, assert_close, assert_mean, normal_hierarchy
 
 TRUTH = Regression.simulated(200, 9)
 LAMS = np.geomspace(0.25, 1000, 20)
@@ -131,3 +134,17 @@ def test_errors_stay_honest_where_the_control_variate_is_exact():
     variance = 1 / (1 + 300 / lams)
     loss = -stats.norm.logpdf(y[:, None], variance * y.sum() / lams).sum(axis=0) + 150 * variance
     assert_close(ic.path(model, lam=lams, **QUIET), "loss", loss, 0.02 * lams)
+
+
+@pytest.mark.parametrize("mistake", [-30, -3, 3, 30])
+def test_a_rung_with_a_wrong_evidence_spoils_no_reliable_number(mistake):
+    """Exact draws of a standard normal prior in nine dimensions, with ℓ = −|x|²/2."""
+    beta, rng = 4.0 ** np.arange(3, -3, -0.5), np.random.default_rng(SEED)
+    log_lik = -rng.chisquare(9, (beta.size, 2000)) / (1 + beta[:, None]) / 2
+    log_z = -4.5 * np.log1p(beta) + mistake * (np.arange(beta.size) == 1)
+    doubts = [(Doubt(Kind.ESTIMATES_DISAGREE, "Wrong."),) * (k == 1) for k in range(beta.size)]
+    rungs = Rungs(Ladder(beta, log_z, np.full(beta.size, 1e-3), log_lik, 0 * log_lik, 4), doubts, True, "smc")
+    trusted = [row for b in np.geomspace(beta[0], beta[-1], 40) if not (row := rungs.complexity(1 / b)[0]).doubts]
+    assert len(trusted) >= 10
+    for row in trusted:
+        assert abs(row.log_z.value + 4.5 * np.log1p(1 / row.lam)) < 5 * row.log_z.mcse + 0.01

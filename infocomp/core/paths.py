@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax
 
 from infocomp.core import two_stage
 from infocomp.core.arrays import Draws, Listing
@@ -16,7 +15,7 @@ from infocomp.core.run import Run
 from infocomp.numerics.logspace import resample
 from infocomp.numerics.multistate import Ladder
 
-# A rung's doubts hold at each λ where it has this share of the weight.
+# A rung's doubts hold at each λ where it has this much influence.
 INVOLVED = 0.05
 LEAST_ESS = 50
 
@@ -36,8 +35,8 @@ class Rungs:
         if not ladder.beta.min() * (1 - 1e-9) <= 1 / lam <= ladder.beta.max() * (1 + 1e-9):
             return Complexity.interrupted(lam), 0.0
         (mean, error), log_z, size = ladder.estimate(1 / lam)
-        shares = np.exp(log_softmax(ladder.log_weights(1 / lam))).sum(axis=1)
-        doubts = list(dict.fromkeys(doubt for k in np.flatnonzero(shares > INVOLVED) for doubt in self.doubts[k]))
+        involved = np.flatnonzero(ladder.influence(1 / lam) > INVOLVED)
+        doubts = list(dict.fromkeys(doubt for k in involved for doubt in self.doubts[k]))
         if size < LEAST_ESS:
             message = f"Only {size:.0f} effective draws lie near λ = {lam:.3g}. Raise draws."
             doubts.append(Doubt(Kind.TOO_FEW_DRAWS, message))

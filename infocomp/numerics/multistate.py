@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import log_softmax
 
 from infocomp.numerics.logspace import effective_size, logsumexp
 from infocomp.numerics.montecarlo import ess
@@ -41,6 +42,17 @@ class Ladder:
     def log_weights(self, beta: float) -> np.ndarray:
         """Weights of all draws for the posterior at `beta`; they sum to Z."""
         return beta * self.log_lik - self._log_mixture
+
+    def influence(self, beta: float) -> np.ndarray:
+        """How much each rung counts at `beta`: by its draws, or by its part of the mixture at the rungs either side.
+
+        A rung whose ln Z is far too low has no weight itself, and takes away that of its neighbours' draws.
+        """
+        shares = np.exp(log_softmax(self.log_weights(beta))).sum(axis=1)
+        gaps = self.beta - beta
+        beside = [np.where(side, np.abs(gaps), np.inf).argmin() for side in (gaps >= 0, gaps <= 0) if side.any()]
+        parts = self.beta[:, None, None] * self.log_lik[beside] - self.log_z[:, None, None]
+        return np.maximum(shares, np.exp(log_softmax(parts, axis=0)).mean(axis=2).max(axis=1))
 
     def _rows(self, terms: np.ndarray, log_z_slopes: np.ndarray) -> np.ndarray:
         """A vector whose squared length is the variance of a sum of `terms`, which moves with each rung's ln Z."""
