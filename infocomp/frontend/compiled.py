@@ -110,6 +110,8 @@ class CompiledModel(Model):
     def swapper(self, covariates: Any, response: np.ndarray) -> Callable[[Any, np.ndarray], Problem]:
         example, other = self._named(covariates, response), self.observing(covariates, response)
         build = Build(other.source, self.potentials, [new_data.holder(other.source.model, name) for name in example])
+        # Over the many fits of a study, machine code repays its compilation in the climbs alone.
+        build.target = build.target.but(density=build.target.native)
 
         def problem(covariates: Any, response: np.ndarray) -> Problem:
             """Rows beyond those given repeat them, with no weight."""

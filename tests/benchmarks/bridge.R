@@ -19,7 +19,10 @@ models <- list(
 
 bounds <- setNames(rep(Inf, ncol(draws)), colnames(draws))
 start <- Sys.time()
-found <- bridgesampling::bridge_sampler(
-  draws, models[[arguments[1]]], data = data, lb = -bounds, ub = bounds, method = arguments[2], silent = TRUE
+log_z <- tryCatch(
+  bridgesampling::bridge_sampler(
+    draws, models[[arguments[1]]], data = data, lb = -bounds, ub = bounds, method = arguments[2], silent = TRUE
+  )$logml,
+  error = function(e) NaN
 )
-cat(format(c(as.numeric(Sys.time() - start, units = "secs"), found$logml), digits = 12))
+cat(format(c(as.numeric(Sys.time() - start, units = "secs"), log_z), digits = 12))

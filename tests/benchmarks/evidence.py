@@ -74,7 +74,8 @@ def with_bridgesampling(name, method, data, draws):
 
 
 def show(label, rows):
-    table = pd.DataFrame(rows, columns=[label, "seconds", "error"]).groupby(label, sort=False).mean()
+    table = pd.DataFrame(rows, columns=[label, "seconds", "error"])
+    table = table.assign(failed=table["error"].isna()).groupby(label, sort=False).mean()
     print(table.assign(error=np.sqrt(table["error"])).to_string(float_format="{:.3g}".format), flush=True)
 
 
