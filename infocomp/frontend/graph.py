@@ -29,6 +29,7 @@ from pytensor.tensor.random.basic import CauchyRV, LaplaceRV, LogisticRV, LogNor
 from infocomp.frontend import corrections, logs, operations
 from infocomp.frontend.batches.evaluator import simplified
 from infocomp.frontend.batches.program import Program, Unbatchable
+from infocomp.frontend.batches.rows import at_rows
 from infocomp.frontend.terms import Terms
 
 MAX_PARAMETERS = 100_000
@@ -311,10 +312,11 @@ class Graph:
         weight = slot.symbol(self.w, pt.tensor(shape=slot.shape, dtype="float64"))
         return pt.switch(pt.eq(weight, 0), 0.0, weight * self.logp[term]).sum()
 
-    def density(self, prior: Sequence[Any], tempered: Sequence[Any]) -> tuple[list[Any], bool]:
+    def density(self, prior: Sequence[Any], tempered: Sequence[Any], few_rows: bool = False) -> tuple[list[Any], bool]:
         """For some of the model's terms: what `Target` reads, and whether gradients exist.
 
         The vectors are a point's head, each observation's log-likelihood, and the log prior with every m and ln s.
+        With `few_rows`, the head is computed from the rows that have weight alone.
         """
         pieces, values, jacobians, hierarchy = self._placed
         zero = pt.constant(0.0, dtype="float64")
@@ -333,6 +335,9 @@ class Graph:
         copies = clone_get_equiv([], outputs, copy_inputs=False, copy_orphans=False)
         outputs = rewrite_graph([copies[v] for v in outputs], include=["lower_xtensor"], custom_rewrite=logs.exact_logs)
         log_prior, log_lik, flat, *hierarchy = rewrite_graph(outputs, include=rewrites)
+        if few_rows:
+            rows = pt.flatnonzero(self.w[: self.n])
+            log_lik = (self.w[rows] * at_rows(simplified([flat])[0], rows)).sum()
         real = [piece for piece in pieces if piece.dtype.startswith("float")]
         gradients, differentiable = [], True
         for total in (log_prior, log_lik):

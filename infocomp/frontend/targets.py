@@ -84,6 +84,12 @@ def compile_target(graph: Graph, prior: Sequence[Any], tempered: Sequence[Any], 
             levels[graph.coordinates([rv])] = graph.shapes(model.replace_rvs_by_values([rv.owner.inputs[-1]]))[0][-1]
     compiled = cache(partial(compile_native, graph, outputs[:2], graph.origin, w))
     batched = _batched(graph, outputs, w) if differentiable and not counted else None
+
+    @cache
+    def for_few_rows() -> Native:
+        head = graph.density(prior, tempered, few_rows=True)[0][0]
+        return compile_native(graph, [head, pt.zeros(1, dtype="float64")], graph.origin, w)
+
     return Target(
         density=batched if batched and not batched.slow_gradients else compiled(),
         w=w,
@@ -101,6 +107,7 @@ def compile_target(graph: Graph, prior: Sequence[Any], tempered: Sequence[Any], 
         step_methods=partial(_step_methods, graph),
         compile=compiled,
         uncompiled=batched,
+        compile_for_few_rows=for_few_rows if batched and list(tempered) == list(graph.terms.tempered) else None,
     )
 
 

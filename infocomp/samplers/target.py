@@ -23,6 +23,8 @@ STARTS, JITTERS = 64, (1.0, 0.1, 0.0)
 CLIFF, HALVINGS = 30, 8
 # This share of the draws, with the smallest prior scale, makes up a funnel's neck.
 NECK_SHARE = 0.25
+# Code that skips rows of weight 0 repays its compilation if they are more than this many, and this share of all.
+UNUSED_ROWS, UNUSED_SHARE = 2000, 0.8
 
 
 def _spread(values: np.ndarray) -> np.ndarray:
@@ -122,10 +124,15 @@ class Target:
     compile: Callable[[], Native] | None = None
     # The density as NumPy computes it, if it can. That is the faster wherever no gradients are wanted.
     uncompiled: LogDensity | None = None
+    # The same head from code that skips rows of weight 0. It has no pointwise values, which `uncompiled` gives.
+    compile_for_few_rows: Callable[[], Native] | None = None
 
     @property
     def native(self) -> Native:
         """For a sampler that calls the density point by point."""
+        unused = self.n - np.count_nonzero(self.w[: self.n])
+        if self.compile_for_few_rows and unused > max(UNUSED_ROWS, UNUSED_SHARE * self.n):
+            return self.compile_for_few_rows()
         native = self.compile() if self.compile else self.density
         assert isinstance(native, Native)
         return native

@@ -5,9 +5,11 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pytensor.graph.traversal import ancestors
 from scipy import special, stats
 
 import infocomp as ic
+from infocomp.core.run import Run
 from infocomp.frontend import targets
 from infocomp.frontend.batches import elementwise, rules
 from infocomp.numerics import series
@@ -135,6 +137,30 @@ def test_compiled_code_agrees():
     _, target, x = target_of("logistic", 600)
     x = np.r_[x, 300 * x]
     np.testing.assert_allclose(target.native(x, target.w), target.density(x, target.w), rtol=1e-10)
+
+
+@pytest.mark.parametrize("name", ["logistic", *(pytest.param(name, marks=pytest.mark.slow) for name in [*MODELS][1:])])
+def test_compiled_code_for_few_rows_agrees(name):
+    _, target, x = target_of(name, 3000)
+    weights = np.zeros(target.n)
+    weights[[0, 17, 1000, -1]] = 1, 0.5, 3, 2
+    target = target.weighted(weights).non_centred(0.7)
+    compiled = target.compiled(Run(progressbar=False))
+    assert compiled.density is target.compile_for_few_rows()
+    np.testing.assert_allclose(compiled.evaluate(x).head, target.evaluate(x).head, rtol=1e-6, atol=1e-9)
+    np.testing.assert_array_equal(compiled.pointwise(x), target.pointwise(x))
+    assert not compiled.weighted(0 * weights).evaluate(x).log_lik.any()
+
+
+def test_code_for_few_rows_computes_no_others():
+    with pm.Model():
+        mean = np.ones((3000, 2)) @ pm.Normal("b", shape=2)
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=np.arange(3000.0))
+        graph = ic.compile(quiet=True).build.graph
+    head = graph.density(graph.terms.prior, graph.terms.tempered, few_rows=True)[0][0]
+    varying = [v for v in ancestors([head]) if graph.x in ancestors([v])]
+    assert len(varying) > 10
+    assert not [v for v in varying if 3000 in getattr(v.type, "shape", ())]
 
 
 def test_the_series():
